@@ -1,0 +1,1 @@
+"""JSON-RPC for both roles: framing, codec, connection, negotiation, limits and errors."""

@@ -1,0 +1,148 @@
+"""Every exception that acpgen raises.
+
+AcpError
+├── RpcError              an error reply; raise it in a handler to choose the reply
+│   └── RemoteError       the peer answered a call with an error
+├── ProtocolError         the peer broke the protocol
+│   ├── DecodeError       a value does not fit its type
+│   └── VersionError      the two sides share no protocol version
+├── UsageError            this program misused the SDK; nothing was sent
+│   ├── CapabilityError   the peer did not advertise the feature
+│   ├── EncodeError       an outgoing value is not valid
+│   └── MissingExtraError an optional dependency is not installed
+├── LimitError            something passed one of the `Limits`
+└── ConnectionClosed      the connection has ended, or could not be made
+    └── ProcessError      the agent's process could not start, or exited
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
+
+
+class Code(IntEnum):
+    """The error codes that JSON-RPC and ACP define."""
+
+    PARSE_ERROR = -32700
+    INVALID_REQUEST = -32600
+    METHOD_NOT_FOUND = -32601
+    INVALID_PARAMS = -32602
+    INTERNAL_ERROR = -32603
+    CANCELLED = -32800
+    AUTH_REQUIRED = -32000
+    NOT_FOUND = -32002
+    UNSUPPORTED_VERSION = -32022
+
+
+class AcpError(Exception):
+    """The root of the tree."""
+
+
+class RpcError(AcpError):
+    """An error reply. The code, message and data of one that a handler raises are sent to the peer."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(code, message, data)
+        self.code = int(code)
+        self.message = message
+        self.data = data
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.code})"
+
+
+class RemoteError(RpcError):
+    """The peer's error reply to a call.
+
+    It describes that call, so one that escapes a handler is an internal error and is not passed on.
+    """
+
+
+class ProtocolError(AcpError):
+    """The peer sent something that the protocol does not allow."""
+
+
+class DecodeError(ProtocolError, ValueError):
+    """A value does not fit its type. The text names the JSON path and never quotes the value (RPC-3)."""
+
+    def __init__(self, reason: str, path: Sequence[str | int] = ()) -> None:
+        super().__init__(reason, path)
+        self.reason = reason
+        self.path = tuple(path)
+
+    @property
+    def json_path(self) -> str:
+        """The path as text, such as `$.prompt[0].text`."""
+        return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
+
+    def __str__(self) -> str:
+        return f"{self.reason} at {self.json_path}"
+
+
+class VersionError(ProtocolError):
+    """The two sides have no protocol version in common."""
+
+
+class UsageError(AcpError):
+    """The SDK was used in a way that cannot work."""
+
+
+class CapabilityError(UsageError):
+    """The message needs a capability that the peer did not advertise."""
+
+
+class EncodeError(UsageError):
+    """An outgoing value cannot be written as JSON, or does not fit its type."""
+
+
+class MissingExtraError(UsageError, ImportError):
+    """A feature's optional dependencies are not installed."""
+
+
+class LimitError(AcpError):
+    """A size, count or time limit was passed. The text names the limit."""
+
+
+class ConnectionClosed(AcpError):
+    """The connection has ended or could not be made."""
+
+
+class ProcessError(ConnectionClosed):
+    """The child process could not start (`exit_code` is None) or has exited."""
+
+    def __init__(self, summary: str, exit_code: int | None = None, stderr: Sequence[str] = ()) -> None:
+        super().__init__(summary, exit_code, stderr)
+        self.summary = summary
+        self.exit_code = exit_code
+        self.stderr = tuple(stderr)
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{self.summary}; its last stderr lines:", *self.stderr]) if self.stderr else self.summary
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the imports of an optional feature, so that a missing package names the extra to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"this needs acpgen's '{extra}' extra, which is not installed (no module named {error.name!r})"
+        ) from None
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """Wrap a task group, so that a lone exception comes out as itself and not as a group of one."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        lone: BaseException = group
+        while isinstance(lone, BaseExceptionGroup) and len(lone.exceptions) == 1:
+            lone = lone.exceptions[0]
+        context = lone.__context__
+        try:
+            raise lone
+        finally:
+            lone.__context__ = context

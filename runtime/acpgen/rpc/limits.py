@@ -1,0 +1,51 @@
+"""Every limit of a connection."""
+
+import msgspec
+
+from acpgen.rpc.errors import UsageError
+
+MIB = 1 << 20
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    """Bounds on what a connection holds and how long it waits. Sizes are bytes and times are seconds."""
+
+    max_message_bytes: int = 64 * MIB
+    """The largest message, in either direction."""
+
+    max_requests: int = 1024
+    max_request_bytes: int = 256 * MIB
+    """Requests being handled at once. Further ones wait in the incoming queue."""
+
+    max_incoming: int = 4096
+    max_incoming_bytes: int = 16 * MIB
+    """Messages waiting for a handler. When there are more, reading pauses and so slows the peer."""
+
+    max_backlog: int = 100_000
+    max_backlog_bytes: int = 256 * MIB
+    """The same queue while handlers wait for the peer's answers, when reading cannot pause. More ends the connection."""
+
+    max_outgoing: int = 1024
+    max_outgoing_bytes: int = 1 * MIB
+    """Messages waiting for the transport. When there are more, senders wait."""
+
+    order_timeout: float = 1.0
+    """How long a request waits behind one notification handler before it starts regardless."""
+
+    stall_timeout: float = 60.0
+    """How long the peer may leave our output unread while our own queue is full, before the connection ends."""
+
+    close_grace: float = 5.0
+    """How long handlers may go on after the peer's end of input."""
+
+    flush_timeout: float = 2.0
+    """How long closing waits for the peer to take the last output."""
+
+    exit_grace: float = 2.0
+    terminate_grace: float = 5.0
+    """How long a child process gets after its stdin closes, and then after SIGTERM."""
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            if not getattr(self, name) > 0:
+                raise UsageError(f"Limits.{name} must be above zero")
