@@ -20,6 +20,13 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if code not in b"\t\n"}
+
+
+def printable(text: str) -> str:
+    """A peer's text with its control characters spelled out, so that it cannot drive a terminal."""
+    return text.translate(_CONTROLS)
+
 
 class Code(IntEnum):
     """The error codes that JSON-RPC and ACP define."""
@@ -49,7 +56,7 @@ class RpcError(AcpError):
         self.data = data
 
     def __str__(self) -> str:
-        return f"{self.message} ({self.code})"
+        return f"{printable(self.message)} ({self.code})"
 
 
 class RemoteError(RpcError):
@@ -118,7 +125,9 @@ class ProcessError(ConnectionClosed):
         self.stderr = tuple(stderr)
 
     def __str__(self) -> str:
-        return "\n  ".join([f"{self.summary}; its last stderr lines:", *self.stderr]) if self.stderr else self.summary
+        if not self.stderr:
+            return self.summary
+        return "\n  ".join([f"{self.summary}; its last stderr lines:", *map(printable, self.stderr)])
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from acpgen.rpc import codec
 from acpgen.rpc.errors import DecodeError, UsageError
 from acpgen.rpc.log import log
 from acpgen.rpc.method import Bindings, Method, Notification, P, R, Request
@@ -29,7 +30,7 @@ class Reply(msgspec.Struct, Generic[R], frozen=True):
 
 
 class Caller(Generic[R]):
-    """Sends to the peer. `R` is the peer's half of `initialize`. Generated subclasses add a method for each of ACP's."""
+    """Sends to the peer. `R` is the peer's half of `initialize`. Generated subclasses add ACP's methods."""
 
     def __init__(self, connection: "Connection") -> None:
         self.connection = connection
@@ -54,7 +55,8 @@ class Caller(Generic[R]):
 
     async def call_raw(self, method: Request[P, T], params: P) -> Reply[T]:
         """Like `call`, but also return the result's JSON, with any fields that the schema lacks."""
-        return await self.connection.call_raw(method, params)
+        raw = await self.connection.call_undecoded(method, params)
+        return Reply(method.decode_result(raw), codec.decoder(Any)(raw))
 
     async def notify(self, method: Notification[P], params: P) -> None:
         """Send any notification, such as an extension."""

@@ -9,6 +9,8 @@ from acpgen.rpc.limits import Limits
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
 
+    from acpgen.rpc.method import Bindings
+
 
 class Inbox(ABC):
     """Where a transport puts the messages that it receives."""
@@ -47,6 +49,9 @@ class Transport(ABC):
 
     repeats_initialize = True
     """Whether `initialize` can be sent again on the same connection (NEG-8)."""
+
+    bindings: "Sequence[Bindings]" = ()
+    """On a client, the tables of the versions that may be spoken. Set before `open`."""
 
     async def open(self, limits: Limits, tasks: "TaskGroup") -> None:  # noqa: B027
         """Connect. Work started in `tasks` is cancelled after `aclose`, and must not raise."""

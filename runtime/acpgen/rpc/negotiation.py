@@ -1,0 +1,206 @@
+"""Version negotiation for both roles (NEG-1 to NEG-8)."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, NoReturn
+
+import msgspec
+
+from acpgen.rpc import codec
+from acpgen.rpc.connection import Connection
+from acpgen.rpc.envelope import Envelope, body
+from acpgen.rpc.errors import Code, DecodeError, RemoteError, RpcError, UsageError, VersionError
+from acpgen.rpc.gates import Gates, advertise
+from acpgen.rpc.handler import Handler, Offer, Route
+from acpgen.rpc.jobs import request_id
+from acpgen.rpc.method import Bindings, Request
+from acpgen.rpc.responder import check_outgoing, checked_result, invalid_params
+from acpgen.rpc.selectors import plant, select
+
+_VERSION = "protocolVersion"
+
+
+class _Versioned(msgspec.Struct, rename="camel"):
+    """The one member that is read before a decoder is chosen (NEG-1, NEG-5)."""
+
+    protocol_version: Annotated[int, msgspec.Meta(ge=0, le=65535)]
+
+
+def _version_in(raw: Any) -> int:
+    version: int = codec.decoder(_Versioned)(raw).protocol_version
+    return version
+
+
+def choose_version(requested: int, supported: Iterable[int]) -> int:
+    """NEG-2."""
+    versions = sorted(supported)
+    if fitting := [version for version in versions if version <= requested]:
+        return fitting[-1]
+    if versions == [1]:
+        return 1  # v1 has no error for this: an agent answers with its newest version.
+    raise RpcError(
+        Code.UNSUPPORTED_VERSION, "Unsupported protocol version", {"requested": requested, "supported": versions}
+    )
+
+
+class AgentHandshake:
+    """Answers `initialize`, and binds the connection to the chosen version's handler."""
+
+    def __init__(self, connection: Connection, makers: Mapping[int, Callable[[], Handler[Any]]]) -> None:
+        self._connection = connection
+        self._makers = makers
+        self._agents: dict[int, Handler[Any]] = {}
+        self._openers = {"initialize", "proxy/initialize"}
+        self._running = self._ready = self._settled = False
+        connection.responder.intercept = self._intercept
+
+    def _intercept(self, message: Envelope) -> Route | None:
+        if message.method not in self._openers:
+            if self._running or not self._ready:  # NEG-6
+                raise RpcError(Code.INVALID_REQUEST, "initialize must succeed before any other request")
+            self._settled = True
+            return None
+        if self._running:  # NEG-7
+            raise RpcError(Code.INVALID_REQUEST, "another initialize is still running")
+        if self._settled:
+            raise RpcError(Code.INVALID_REQUEST, "initialize cannot be repeated after another request")
+        return Route(_UNVERSIONED, partial(self._initialize, message))
+
+    async def _initialize(self, message: Envelope, _: object) -> dict[str, Any]:
+        connection, raw = self._connection, body(message.params)
+        try:
+            requested = _version_in(raw)
+            version = choose_version(requested, self._makers)
+            if version > 1 and request_id() is None:  # RPC-2
+                raise RpcError(Code.INVALID_REQUEST, "id must not be null")
+            if (agent := self._agents.get(version)) is None:
+                agent = self._agents[version] = self._makers[version]()
+                connection.attach(agent)
+            routes = agent.acp_routes()
+            method, handle = next((route for route in routes if route.method.name == message.method), (None, None))
+            if not isinstance(method, Request) or handle is None:
+                raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
+            params = method.decode_params(raw) if requested == version else _adapt(raw, method, agent.acp_bindings)
+        except DecodeError as error:
+            raise invalid_params(error) from None
+        self._running = True
+        try:
+            result = await handle(params)
+        finally:
+            self._running = False
+        if connection.strict or type(result) is not method.result:
+            result = checked_result(method, result)
+        result = Gates(codec.to_wire(params)).withhold(method, result)
+        ours: dict[str, Any] = codec.to_wire(result) | {_VERSION: version}
+        advertise(ours, (route.method for route in routes))
+        connection.encode(ours)  # A reply that cannot be sent must change nothing.
+        connection.route_to(agent)
+        connection.set_ready(ours, params)
+        self._ready = True
+        return ours
+
+
+_UNVERSIONED: Request[Any, Any] = Request("initialize", msgspec.defstruct("Unread", []), dict)
+
+
+def _adapt(raw: Any, method: Request[Any, Any], bindings: Bindings) -> Any:
+    """Make the best of params that were written for another version (NEG-3, NEG-4)."""
+    given = codec.decoder(dict[str, Any])(raw)
+    wire = {**bindings.stand_ins, **given, _VERSION: bindings.version}
+    for source, target, how in bindings.from_newer:
+        if target.partition("/")[0] not in given and (found := select(source, given)):
+            plant(wire, target, found[0] if how == "copy" else True)
+    while True:
+        try:
+            return method.decode_params(codec.encode(wire))
+        except DecodeError as error:
+            key = error.path[0] if error.path else None
+            if not isinstance(key, str) or key not in wire or wire[key] is bindings.stand_ins.get(key, bindings):
+                raise
+            del wire[key]
+            wire = {**bindings.stand_ins, **wire}
+
+
+class ClientHandshake:
+    """Sends `initialize` for one version's client, and makes the connection ready if the agent agrees."""
+
+    def __init__(self, connection: Connection, client: Handler[Any]) -> None:
+        self._connection = connection
+        self._client = client
+        connection.handshake = self._initialize
+        connection.route_to(client)
+
+    async def ask(self, method: Request[Any, Any], params: Any) -> tuple[int, Any]:
+        """The version that the agent answered in, and its undecoded result."""
+        connection, client = self._connection, self._client
+        if connection.strict:
+            check_outgoing(params, method.params, f"the params object of {method.name}")
+        ours = codec.to_wire(params)
+        advertise(ours, (route.method for route in client.acp_routes()))
+        raw = await connection.exchange(method.name, ours)
+        version = _version_in(raw)
+        if version == client.acp_bindings.version:
+            connection.set_ready(ours, method.decode_result(raw))
+        return version, raw
+
+    async def _initialize(self, method: Request[Any, Any], params: Any) -> Any:
+        version, raw = await self.ask(method, params)
+        if version != self._client.acp_bindings.version:
+            _no_common_version(self._connection, [version], [self._client.acp_bindings.version])
+        return raw
+
+
+class Reconnect(Exception):
+    """The agent must be asked again on a new connection, with these offers (NEG-5, NEG-8)."""
+
+    def __init__(self, offers: Sequence[Offer[Any]]) -> None:
+        self.offers = offers
+
+
+def newest_first(offers: Iterable[Offer[Any]]) -> list[Offer[Any]]:
+    ordered = sorted(offers, key=_version_of, reverse=True)
+    if not ordered or len({_version_of(offer) for offer in ordered}) < len(ordered):
+        raise UsageError("give at least one offer, and at most one for each protocol version")
+    return ordered
+
+
+async def settle(connection: Connection, offers: Sequence[Offer[Any]]) -> Any:
+    """Ask with each offer in turn, newest first, and return the caller for the one that the agent accepts (NEG-5)."""
+    spoken = [_version_of(offer) for offer in offers]
+    repeat = False
+    while True:
+        offer, *lower = offers
+        caller = connection.attach(offer.client)
+        try:
+            version, _ = await ClientHandshake(connection, offer.client).ask(offer.method, offer.params)
+        except RemoteError as error:
+            if repeat:
+                raise Reconnect(offers) from error
+            supported = select("supported", error.data) if error.code == Code.UNSUPPORTED_VERSION else None
+            if supported is not None:
+                lower = [other for other in lower if not supported or _version_of(other) in supported]
+                if not lower:
+                    _no_common_version(connection, [each for each in supported if type(each) is int], spoken)
+            elif error.code != Code.INVALID_PARAMS or not lower:  # An older agent may not parse newer params.
+                raise
+        else:
+            if version == _version_of(offer):
+                return caller
+            lower = [other for other in lower if _version_of(other) <= version]
+            if not lower:
+                _no_common_version(connection, [version], spoken)
+        if not connection.transport.repeats_initialize:
+            raise Reconnect(lower)
+        offers, repeat = lower, True
+
+
+def _version_of(offer: Offer[Any]) -> int:
+    return offer.client.acp_bindings.version
+
+
+def _no_common_version(connection: Connection, theirs: Sequence[int], ours: Sequence[int]) -> NoReturn:
+    connection.close()
+    raise VersionError(
+        f"no protocol version in common: the agent offers {', '.join(map(str, theirs)) or 'another'}, "
+        f"and this client speaks {', '.join(map(str, ours))}"
+    )

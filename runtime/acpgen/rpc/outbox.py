@@ -1,0 +1,97 @@
+"""The one ordered way out of a connection (RPC-10)."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import NoReturn
+
+from acpgen.rpc.backend import current_backend
+from acpgen.rpc.errors import ConnectionClosed
+from acpgen.rpc.limits import Limits
+from acpgen.rpc.transport import Transport
+
+
+class Batch:
+    """Messages that will go out in one `send`."""
+
+    __slots__ = ("messages", "size", "written")
+
+    def __init__(self) -> None:
+        self.messages: list[bytes] = []
+        self.size = 0
+        self.written = False
+
+
+class Outbox:
+    """Queues what the transport cannot take at once, for one writer task.
+
+    A sender posts, then waits if told to. So the queue holds its limit plus one message for each waiting task.
+    """
+
+    def __init__(self, transport: Transport, limits: Limits) -> None:
+        self._transport = transport
+        self._try_send: Callable[[bytes], bool] = transport.try_send
+        self._max_count = 0 if transport.write_through else limits.max_outgoing
+        self._max_bytes = limits.max_outgoing_bytes
+        self._next = Batch()
+        backend = current_backend()
+        self._posted = backend.bell()
+        self._progress = backend.bell()
+        self._error: ConnectionClosed | None = None
+        self.idle = True
+        """Whether everything posted has been written."""
+        self.batches_written = 0
+
+    def post(self, message: bytes) -> Batch | None:
+        """Send or queue a message. If a batch is returned, the sender should `wait` for it."""
+        if self.idle:
+            if self._try_send(message):
+                return None
+            self.idle = False
+            self._posted.ring()
+        elif self._error:
+            raise copy(self._error)
+        batch = self._next
+        batch.messages.append(message)
+        batch.size += len(message)
+        return batch if len(batch.messages) > self._max_count or batch.size > self._max_bytes else None
+
+    async def wait(self, batch: Batch) -> None:
+        while not batch.written:
+            if self._error:
+                raise copy(self._error)
+            await self._progress.wait()
+
+    def withdraw(self, message: bytes) -> bool:
+        """Take back the message of a cancelled sender, if no byte of it can have left."""
+        batch = self._next
+        # The first may be partly written by try_send.
+        for index in range(len(batch.messages) - 1, 0, -1):
+            if batch.messages[index] is message:
+                del batch.messages[index]
+                batch.size -= len(message)
+                return True
+        return False
+
+    async def flush(self) -> None:
+        """Wait until everything posted is written, or cannot be."""
+        while not self.idle and not self._error:
+            await self._progress.wait()
+
+    async def run(self) -> NoReturn:
+        """Write until the transport raises or the task is cancelled. Call `fail` afterwards."""
+        while True:
+            while not self._next.messages:
+                await self._posted.wait()
+            batch, self._next = self._next, Batch()
+            await self._transport.send(batch.messages)
+            batch.messages, batch.written = [], True
+            self.batches_written += 1
+            self.idle = not self._next.messages and not self._error
+            self._progress.ring()
+
+    def fail(self, error: ConnectionClosed) -> None:
+        """Make waiting and later senders raise `error`."""
+        self._error = self._error or error
+        self._next = Batch()
+        self.idle = False
+        self._progress.ring()

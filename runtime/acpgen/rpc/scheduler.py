@@ -1,0 +1,357 @@
+"""When each incoming message is acted on, and when reading must pause (RPC-10).
+
+- Notifications are handled one at a time, in wire order.
+- A request gets a task of its own, started in arrival order, after the notifications before it. It stops waiting
+  for them when their handler calls the peer or makes no progress, since the handler may need that request.
+- A response wakes its caller after the notifications before it, unless the caller is their handler.
+- Cancels wait for nothing.
+- A task that has been started or woken runs before any later message is handled.
+"""
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NoReturn
+
+import anyio
+from msgspec import UNSET
+
+from acpgen.rpc import codec
+from acpgen.rpc.calls import Call
+from acpgen.rpc.envelope import CANCEL, CancelParams, Envelope, RequestId, Unreadable, body, read, read_clean, refuse
+from acpgen.rpc.errors import AcpError, DecodeError, LimitError
+from acpgen.rpc.jobs import Job, Note, handling
+from acpgen.rpc.log import log, log_failure
+from acpgen.rpc.transport import Inbox
+
+if TYPE_CHECKING:
+    from acpgen.rpc.connection import Connection
+
+
+class Scheduler(Inbox):
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+        self._limits = connection.limits
+        self._backend = backend = connection.backend
+        self._responder = connection.responder
+        self.urgent: frozenset[str] = frozenset([CANCEL])
+
+        self._notes: deque[Note] = deque()
+        self._note: Note | None = None
+        self._notes_received = self._notes_handled = self._notes_waived = 0
+        self._noted = backend.bell()
+
+        self._held: deque[Job] = deque()
+        self._starting: deque[Job] = deque()
+        self._running: set[Job] = set()
+        self._running_bytes = 0
+        self._by_id: dict[RequestId, Job] = {}
+
+        self._calls: dict[RequestId, Call] = {}
+        self._answered: deque[Call] = deque()
+        self._inside_calls = 0
+        self._resuming = 0
+
+        self._count = self._bytes = 0
+        self._changed = backend.bell()
+        self._watching = self._stopped = False
+
+    # Arrival
+
+    def put_nowait(self, message: bytes) -> None:
+        try:
+            envelope = read_clean(message)
+        except Exception:
+            return self._put_any(read(message), len(message))
+        method = envelope.method
+        if envelope.id is UNSET and envelope.jsonrpc and method is not UNSET and method not in self.urgent:
+            return self._put_note(envelope, len(message))
+        return self._put_any(envelope if envelope.jsonrpc and envelope.id is not UNSET else read(message), len(message))
+
+    def put_oversize(self, head: bytes, tail: bytes) -> None:
+        reason = f"the message is larger than Limits.max_message_bytes ({self._limits.max_message_bytes})"
+        self._put_any(refuse(head, tail, reason), 0)
+
+    async def wait_for_room(self) -> None:
+        while self.full:
+            await self._changed.wait()
+
+    def _put_any(self, message: Envelope | Unreadable | None, size: int) -> None:
+        if message is None or self._stopped:
+            return
+        if isinstance(message, Unreadable):
+            log.warning("refused input from the peer: %s", message.reason)
+            if message.kind == "request":
+                self._put_request(Job(message, 0, message.id, self._notes_received))
+            elif message.kind == "response":
+                self._put_response(message.id, message)
+        elif message.method is UNSET:
+            self._put_response(None if message.id is UNSET else message.id, message)
+        elif message.id is not UNSET:
+            job = self._by_id[message.id] = Job(message, size, message.id, self._notes_received)
+            self._put_request(job)
+        elif message.method == CANCEL:
+            self._cancel(message)
+        elif message.method in self.urgent:
+            # What it cancels must have started first.
+            self._waive_order()
+            self._grow(size)
+            self._start(Job(message, size, urgent=True, answered=True))
+        else:
+            self._put_note(message, size)
+
+    def _put_note(self, envelope: Envelope, size: int) -> None:
+        if self._stopped:
+            return
+        if self._notes_received == self._notes_handled:
+            self._noted.ring()
+        self._notes.append(Note(envelope, size))
+        self._notes_received += 1
+        self._grow(size)
+
+    def _put_request(self, job: Job) -> None:
+        if self._inside_calls:
+            self._notes_waived = self._notes_received
+        if not self._held and self._may_start(job):
+            self._start(job)
+        else:
+            self._held.append(job)
+            self._grow(job.size)
+            self._admit()
+            self._watch()
+
+    def _put_response(self, call_id: RequestId, message: Envelope | Unreadable) -> None:
+        if (call := self._calls.pop(call_id, None)) is not None:
+            self._settle(call, message)
+        elif call_id is None and isinstance(message, Envelope):
+            log.warning("the peer sent a response with no id, so it may have refused a message of ours")
+        else:
+            log.debug("dropped a response to no open call")
+
+    def _cancel(self, message: Envelope) -> None:
+        try:
+            target = codec.decoder(CancelParams)(body(message.params)).request_id
+        except DecodeError as error:
+            log.warning("dropped a %s notification: %s", CANCEL, error)
+            return
+        if (job := self._by_id.pop(target, None)) is not None and not job.answered:
+            if job.scope is None:
+                self._responder.answer_cancelled(job)
+            else:
+                job.scope.cancel()
+
+    # Our calls
+
+    def expect(self, call_id: int) -> Call:
+        note = self._note
+        inside = note if note is not None and handling.get() is note else None
+        call = self._calls[call_id] = Call(self._backend.bell(), inside)
+        if inside is not None:
+            self._inside_calls += 1
+            self._waive_order()
+        if self.full:
+            self._review()
+        return call
+
+    def forget(self, call_id: int, call: Call) -> bool:
+        """End a call, however it went. True if the peer still owes the response."""
+        call.abandoned = True
+        if call.inside is not None:
+            self._inside_calls -= 1
+        if call.released:
+            self._resuming -= 1
+            return False
+        return self._calls.pop(call_id, None) is not None
+
+    def fail_calls(self, error: AcpError) -> None:
+        calls, self._calls = self._calls, {}
+        for call in calls.values():
+            self._settle(call, error)
+
+    def _settle(self, call: Call, outcome: Envelope | Unreadable | AcpError) -> None:
+        call.outcome = outcome
+        behind = self._notes_received > self._notes_handled and not self._stopped
+        if behind and (call.inside is None or call.inside is not self._note):
+            call.after = self._notes_received
+            self._answered.append(call)
+        else:
+            self._release(call)
+
+    def _release(self, call: Call) -> None:
+        if not call.abandoned:
+            call.released = True
+            self._resuming += 1
+            call.bell.ring()
+
+    # Notifications
+
+    async def handle_notifications(self) -> NoReturn:
+        notes, notify, cancelled = self._notes, self._responder.notify, anyio.get_cancelled_exc_class()
+        while True:
+            while not notes:
+                self._changed.ring()
+                await self._noted.wait()
+            if self._starting or self._resuming:
+                await self._backend.pause()
+                continue
+            note = self._note = notes.popleft()
+            handling.set(note)
+            try:
+                await notify(note.message)
+            except (Exception, cancelled) as error:
+                # On asyncio a handler can raise a cancellation that is not this task's, and must not end the queue.
+                if self._stopped:
+                    if isinstance(error, cancelled):
+                        raise
+                else:
+                    log_failure("a notification handler", error)
+            self._note = None
+            self._notes_handled += 1
+            self._count -= 1
+            self._bytes -= note.size
+            if self._answered or self._held or self.full:
+                self._advance()
+            if not notes:
+                handling.set(None)
+                del note
+
+    def _advance(self) -> None:
+        while self._answered and self._answered[0].after <= self._notes_handled:
+            self._release(self._answered.popleft())
+        self._admit()
+
+    # Requests
+
+    def _may_start(self, job: Job) -> bool:
+        return (job.after <= self._notes_handled or job.after <= self._notes_waived) and not self._at_capacity()
+
+    def _at_capacity(self) -> bool:
+        return len(self._running) >= self._limits.max_requests or self._running_bytes >= self._limits.max_request_bytes
+
+    def _waive_order(self) -> None:
+        self._notes_waived = self._notes_received
+        self._admit()
+
+    def _admit(self) -> None:
+        while self._held and self._may_start(self._held[0]):
+            job = self._held.popleft()
+            self._count -= 1
+            self._bytes -= job.size
+            self._start(job)
+        if self.full:
+            self._review()
+
+    def _start(self, job: Job) -> None:
+        self._running.add(job)
+        self._running_bytes += job.size
+        self._starting.append(job)
+        self._connection.spawn(self._run_next)
+
+    async def _run_next(self) -> None:
+        # A task takes the oldest job, not its own, because trio runs new tasks in any order.
+        try:
+            while self._resuming:
+                await self._backend.pause()
+        finally:
+            job = self._starting.popleft()
+        try:
+            await self._responder.run(job)
+        finally:
+            self._running.remove(job)
+            self._running_bytes -= job.size
+            if job.urgent:
+                self._count -= 1
+                self._bytes -= job.size
+            elif self._by_id.get(job.id) is job:
+                del self._by_id[job.id]
+            if self._held or self.full:
+                self._admit()
+            if not self._running:
+                self._changed.ring()
+
+    # Backpressure
+
+    def _grow(self, size: int) -> None:
+        self._count += 1
+        self._bytes += size
+        if self._count >= self._limits.max_incoming or self._bytes >= self._limits.max_incoming_bytes:
+            self._review()
+
+    def _review(self) -> None:
+        limits = self._limits
+        # Reading resumes at half, so that a slow handler does not cost a pause and a resume for each message.
+        share = 0.5 if self.full else 1
+        over = self._count >= limits.max_incoming * share or self._bytes >= limits.max_incoming_bytes * share
+        # Handlers that wait for the peer are freed only by reading on.
+        must_read = self._inside_calls or (self._calls and self._at_capacity()) or self._stopped
+        if over and not must_read:
+            self.full = True
+            self._watch()
+        elif self.full:
+            self.full = False
+            self._changed.ring()
+        if must_read and (self._count > limits.max_backlog or self._bytes > limits.max_backlog_bytes):
+            name = "max_backlog" if self._count > limits.max_backlog else "max_backlog_bytes"
+            self._give_up("the peer kept sending while a handler waited for its answer", name)
+
+    def _watch(self) -> None:
+        if not self._watching:
+            self._watching = True
+            self._connection.start_soon(self._watch_for_stalls)
+
+    async def _watch_for_stalls(self) -> None:
+        outbox, limits = self._connection.outbox, self._limits
+        stalled_since = anyio.current_time()
+        while self._held or self.full:
+            note, written = self._note, outbox.batches_written
+            await anyio.sleep(min(limits.order_timeout, limits.stall_timeout))
+            if note is not None and note is self._note:
+                self._waive_order()
+            if not self.full or outbox.idle or outbox.batches_written != written:
+                stalled_since = anyio.current_time()
+            elif anyio.current_time() - stalled_since >= limits.stall_timeout:
+                self._give_up("the peer kept sending but stopped reading", "stall_timeout")
+        self._watching = False
+
+    def _give_up(self, what: str, limit: str) -> None:
+        if not self._stopped:
+            self._connection.abort(LimitError(f"{what}, past Limits.{limit} ({getattr(self._limits, limit)})"))
+
+    # The end
+
+    async def finish(self) -> None:
+        """After the end of input, let handlers work for a grace, and for longer while notifications make progress."""
+        handled = -1
+        while self._notes_handled > handled:
+            handled = self._notes_handled
+            with anyio.move_on_after(self._limits.close_grace):
+                await self._until(lambda: not self._running and not self._held and not self._notes and not self._note)
+                return
+            if not self._notes:
+                return
+
+    def stop_requests(self) -> None:
+        """Answer each open request as cancelled, and cancel its handler."""
+        held, self._held = self._held, deque()
+        self._count -= len(held)
+        self._bytes -= sum(job.size for job in held)
+        for job in [*self._running, *held]:
+            job.stopped = True
+            self._responder.answer_cancelled(job)
+            if job.scope is not None:
+                job.scope.cancel()
+
+    def stop(self) -> None:
+        """Act on nothing more. Input is still read and dropped, so that the peer is not blocked in a write."""
+        self._stopped = True
+        self._notes.clear()
+        while self._answered:
+            self._release(self._answered.popleft())
+        self.stop_requests()
+        self._review()
+
+    def join(self) -> Awaitable[None]:
+        return self._until(lambda: not self._running)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            await self._changed.wait()

@@ -1,0 +1,35 @@
+"""Ways to carry a connection. Each is imported when first used, to keep start-up short."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from acpgen.rpc.transport import Inbox as Inbox
+    from acpgen.rpc.transport import Transport as Transport
+    from acpgen.transports.memory import memory_pair as memory_pair
+    from acpgen.transports.process import ChildProcess as ChildProcess
+    from acpgen.transports.process import spawn as spawn
+    from acpgen.transports.remote_client import remote as remote
+    from acpgen.transports.runner import run_agent as run_agent
+    from acpgen.transports.standard import stdio as stdio
+    from acpgen.transports.stream import byte_stream as byte_stream
+else:
+    _HOMES = {
+        "ChildProcess": "transports.process",
+        "Inbox": "rpc.transport",
+        "Transport": "rpc.transport",
+        "byte_stream": "transports.stream",
+        "memory_pair": "transports.memory",
+        "remote": "transports.remote_client",
+        "run_agent": "transports.runner",
+        "spawn": "transports.process",
+        "stdio": "transports.standard",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"acpgen.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted(_HOMES)

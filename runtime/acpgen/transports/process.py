@@ -1,0 +1,199 @@
+"""An agent as a child process, from its start to the end of everything it started (RPC-13)."""
+
+import os
+import signal
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+import anyio
+
+from acpgen.rpc.errors import ConnectionClosed, ProcessError, UsageError
+from acpgen.rpc.framing import LineReader
+from acpgen.rpc.limits import Limits
+from acpgen.rpc.log import log, log_failure
+from acpgen.rpc.transport import Inbox
+from acpgen.transports.descriptors import Descriptor
+from acpgen.transports.launch import ProcessTree, child_environment, resolve_command
+from acpgen.transports.pipes import Pipes
+
+if TYPE_CHECKING:
+    from anyio.abc import Process, TaskGroup
+
+StrPath = str | os.PathLike[str]
+_STDERR_LINE, _STDERR_TAIL, _STDERR_TAIL_WIDTH = 1 << 20, 20, 1000
+_EXIT_WAIT = 1.0
+"""How long after its pipes close a process may take to exit, and still be reported as having exited."""
+
+
+class ChildProcess(Pipes):
+    """The transport that `spawn` makes."""
+
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str], cwd: StrPath | None, stderr: Callable[[str], object] | None
+    ) -> None:
+        self._argv, self._env, self._cwd, self._on_stderr = argv, env, cwd, stderr
+        self._process: Process | None = None
+        self._tail: deque[str] = deque(maxlen=_STDERR_TAIL)
+        self._left_alone = anyio.Event()
+        self._exited, self._stderr_ended, self._gone = anyio.Event(), anyio.Event(), anyio.Event()
+
+    @property
+    def pid(self) -> int:
+        return self._started().pid
+
+    @property
+    def exit_code(self) -> int | None:
+        """None while it runs; negative if a signal ended it."""
+        return self._started().returncode
+
+    async def wait(self) -> int:
+        """Wait for the process to exit. The connection can end before that, or after."""
+        process = self._started()
+        await self._exited.wait()
+        assert process.returncode is not None
+        return process.returncode
+
+    def another(self) -> "ChildProcess":
+        return ChildProcess(self._argv, self._env, self._cwd, self._on_stderr)
+
+    def _started(self) -> "Process":
+        if self._process is None:
+            raise UsageError("the process starts only when the connection opens")
+        return self._process
+
+    async def open(self, limits: Limits, tasks: "TaskGroup") -> None:
+        if self._process is not None:
+            raise UsageError("this process has already served a connection; call spawn() again")
+        # Our own pipes, so that the process's exit can be awaited apart from theirs, which a grandchild can hold open.
+        with ExitStack() as theirs, ExitStack() as ours, anyio.CancelScope(shield=True):
+
+            def pipe(*owners: ExitStack) -> tuple[int, int]:
+                ends = os.pipe()
+                for owner, end in zip(owners, ends, strict=True):
+                    owner.callback(os.close, end)
+                return ends
+
+            try:
+                (stdin, to_child), (from_child, stdout) = pipe(theirs, ours), pipe(ours, theirs)
+                errors, stderr = pipe(ours, theirs)
+                self._process = await anyio.open_process(
+                    resolve_command(self._argv, self._env),
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                    env=self._env,
+                    cwd=self._cwd,
+                    start_new_session=True,
+                )
+            except (OSError, ValueError) as error:
+                raise ProcessError(f"cannot start {self._argv[0]!r}: {error}") from error
+            ours.pop_all()
+            self._adopt(from_child, to_child, limits)
+            self._stderr = Descriptor(errors)
+            self._tree = ProcessTree(self._process.pid)
+            for task in (self._drain_stderr, self._await_exit, self._supervise):
+                tasks.start_soon(task)
+
+    async def receive(self, inbox: Inbox) -> None:
+        await super().receive(inbox)
+        raise await self._obituary("closed its standard output")
+
+    async def send(self, messages: Sequence[bytes]) -> None:
+        try:
+            await super().send(messages)
+        except ConnectionClosed:
+            raise await self._obituary("closed its standard input") from None
+
+    async def aclose(self) -> None:
+        if self._process is None:
+            return
+        if not self._exited.is_set():
+            self._tree.survey()
+        self._output.close()
+        self._left_alone.set()
+        try:
+            await self._gone.wait()
+        finally:
+            if not self._gone.is_set():
+                self._tree.signal(kill=True)
+            self._stderr.close()
+            await super().aclose()
+
+    async def _obituary(self, otherwise: str) -> ConnectionClosed:
+        with anyio.move_on_after(_EXIT_WAIT):
+            await self._exited.wait()
+        if (code := self.exit_code) is None:
+            return ProcessError(f"{self._argv[0]!r} {otherwise} but is still running", None, [*self._tail])
+        with anyio.move_on_after(_EXIT_WAIT / 4):
+            await self._stderr_ended.wait()
+        how = f"exited with code {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        return ProcessError(f"{self._argv[0]!r} {how}", code, [*self._tail])
+
+    async def _await_exit(self) -> None:
+        await self._started().wait()
+        self._exited.set()
+        self._left_alone.set()
+        self._input.finish()
+
+    async def _supervise(self) -> None:
+        limits = self._limits
+        await self._left_alone.wait()
+        with anyio.move_on_after(limits.exit_grace):
+            await self._exited.wait()
+        if running := not self._exited.is_set():
+            self._tree.survey()
+        self._tree.signal(kill=False)
+        # A launcher may die at once while the agent behind it cleans up. The end of stderr shows that all have gone.
+        with anyio.move_on_after(limits.terminate_grace if running else min(limits.terminate_grace, _EXIT_WAIT)):
+            await self._exited.wait()
+            await self._stderr_ended.wait()
+        if not self._exited.is_set():
+            log.warning("killing %r, which did not stop when asked", self._argv[0])
+            self._tree.survey()
+        self._tree.signal(kill=True)
+        await self._exited.wait()
+        self._stderr.finish()
+        await self._stderr_ended.wait()
+        await self._started().aclose()
+        self._gone.set()
+
+    async def _drain_stderr(self) -> None:
+        lines = LineReader(
+            _STDERR_LINE, self._take_stderr, lambda head, tail: self._take_stderr(head + b" [...] " + tail)
+        )
+        try:
+            await self._stderr.read_lines(lines)
+        finally:
+            self._stderr_ended.set()
+
+    def _take_stderr(self, data: bytes) -> None:
+        line = data.decode(errors="replace").removesuffix("\r")
+        self._tail.append(line[:_STDERR_TAIL_WIDTH])
+        if self._on_stderr is None:
+            log.debug("stderr of %r: %r", self._argv[0], line)
+            return
+        try:
+            self._on_stderr(line)
+        except Exception as error:
+            log_failure("the stderr handler", error)
+
+
+def spawn(
+    program: StrPath,
+    *args: StrPath,
+    env: Mapping[str, str] | None = None,
+    inherit_env: bool = False,
+    cwd: StrPath | None = None,
+    stderr: Callable[[str], object] | None = None,
+) -> ChildProcess:
+    """A transport to a new child process, which starts when the connection opens. No shell is involved.
+
+    Args:
+        env: Variables to add to a short safe list (`PATH`, `HOME`, the locale and the like).
+        inherit_env: Pass on this process's whole environment, secrets included, in place of that list.
+        stderr: Called with each line that the child writes there. By default, lines are logged at DEBUG.
+    """
+    argv = [os.fspath(word) for word in (program, *args)]
+    return ChildProcess(argv, child_environment(env, inherit=inherit_env), cwd, stderr)

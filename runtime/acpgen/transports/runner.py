@@ -1,0 +1,92 @@
+"""The main program of a stdio agent."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from types import FrameType
+from typing import Literal
+
+import anyio
+
+from acpgen.rpc.agent import AgentSource, serve
+from acpgen.rpc.errors import LimitError
+from acpgen.rpc.limits import Limits
+from acpgen.transports.standard import Stdio
+
+_CLEAN_UP = 2.0
+"""How long cancelled handlers get. One that is stuck in blocking code cannot be stopped in any other way."""
+
+
+class _Deadline:
+    """Ends the process if it is still running a while after it should have stopped."""
+
+    def __init__(self) -> None:
+        self.status = 0
+        self._timer = threading.Timer(_CLEAN_UP, lambda: os._exit(self.status))
+        self._timer.daemon = True
+        self._started = False
+
+    def start(self) -> None:
+        if not self._started:
+            self._started = True
+            self._timer.start()
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+
+class _MainStdio(Stdio):
+    def __init__(self, deadline: _Deadline) -> None:
+        super().__init__()
+        self._deadline = deadline
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        self._deadline.start()
+
+
+def run_agent(
+    *agents: AgentSource,
+    limits: Limits | None = None,
+    strict: bool = False,
+    backend: Literal["asyncio", "trio"] = "asyncio",
+) -> None:
+    """Serve on standard input and output, with one agent a protocol version, and return at the end of input.
+
+    Ctrl+C and SIGTERM cancel the handlers and exit, with status 130 or 143. Inside a running event loop, use
+    `await serve(stdio(), ...)`.
+    """
+    deadline = _Deadline()
+    transport = _MainStdio(deadline)
+
+    async def main() -> None:
+        token = anyio.lowlevel.current_token()
+
+        def stop(number: int, frame: FrameType | None) -> None:
+            # A signal handler runs even while user code blocks the loop, but may not touch the loop itself.
+            deadline.status = 128 + number
+            deadline.start()
+            threading.Thread(target=cancel, daemon=True).start()
+
+        def cancel() -> None:
+            with suppress(anyio.RunFinishedError):
+                anyio.from_thread.run_sync(scope.cancel, token=token)
+
+        with anyio.CancelScope() as scope, ExitStack() as restore:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    restore.callback(signal.signal, number, signal.signal(number, stop))
+            await serve(transport, *agents, limits=limits, strict=strict)
+
+    try:
+        anyio.run(main, backend=backend)
+    except KeyboardInterrupt:
+        deadline.status = 130
+    except LimitError:
+        deadline.status = 1
+    finally:
+        deadline.cancel()
+    if deadline.status:
+        sys.exit(deadline.status)
