@@ -305,6 +305,7 @@ class Connection:
                         await self.outbox.flush()
                     self._writing.cancel()
                 self.outbox.fail(self.error)
+                self.transport.cause = self.error.__cause__
                 await _logged("closing the transport", self.transport.aclose)
             finally:
                 self.closed = True

@@ -53,6 +53,9 @@ class Transport(ABC):
     bindings: "Sequence[Bindings]" = ()
     """On a client, the tables of the versions that may be spoken. Set before `open`."""
 
+    cause: BaseException | None = None
+    """What ended the connection, such as a `LimitError`, unless it closed normally. Set before `aclose`."""
+
     async def open(self, limits: Limits, tasks: "TaskGroup") -> None:  # noqa: B027
         """Connect. Work started in `tasks` is cancelled after `aclose`, and must not raise."""
 

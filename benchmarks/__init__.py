@@ -1,0 +1,1 @@
+"""Speed beside the official SDKs. `python -m benchmarks --help` lists the suites."""

@@ -1,0 +1,108 @@
+"""Every task of the project. `nox -l` lists them."""
+
+import os
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.reuse_existing_virtualenvs = True
+nox.options.default_venv_backend = "venv"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+PEERS = "tests/interop"
+
+
+def install(session: nox.Session, extras: str, *groups: str) -> None:
+    session.install("--quiet", "-e", f".[{extras}]", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+def install_peers(session: nox.Session) -> None:
+    install(session, "all", "test", "peers")
+    with session.chdir(PEERS):
+        session.run("npm", "install", "--no-package-lock", "--ignore-scripts", "--loglevel=error", external=True)
+
+
+def pytest(session: nox.Session, *args: str) -> None:
+    session.run("pytest", "-q", "-n", str(min(4, (os.cpu_count() or 1) + 1)), *args, *session.posargs)
+
+
+@nox.session
+def generate(session: nox.Session) -> None:
+    """Write generated/ from the pinned schemas. With `-- --check`, fail if it is stale."""
+    install(session, "codegen")
+    session.run("python", "-m", "acpgen.codegen.repo", "generate", *session.posargs)
+
+
+@nox.session
+def schema(session: nox.Session) -> None:
+    """Move one generation's pin, and print what changed."""
+    install(session, "codegen")
+    session.run("python", "-m", "acpgen.codegen.repo", "schema", *session.posargs)
+
+
+@nox.session
+def demo(session: nox.Session) -> None:
+    """Run a streamed turn and a permission request against `acpgen demo`, in v1 and in v2."""
+    install(session, "cli")
+    session.run("python", "examples/tour.py")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The tests that need only Python. Use `--force-python` for another version."""
+    install(session, "all", "test")
+    pytest(session)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, strict mypy on the source, pyright on generated code, and the layers."""
+    install(session, "all", "test", "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("pyright")
+    session.run("lint-imports")
+    pytest(session, "-m", "pyright")
+
+
+@nox.session
+def history(session: nox.Session) -> None:
+    """Generate from earlier published schemas, and run a turn on each. Needs npm."""
+    install(session, "all", "test")
+    session.run("python", "-m", "acpgen.codegen.repo", "history", *session.posargs)
+
+
+@nox.session
+def interop(session: nox.Session) -> None:
+    """Talk to the official SDKs and to real agents and clients. Needs Node."""
+    install_peers(session)
+    pytest(session, "-m", "interop")
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Build the wheel and sdist, and use them from outside the checkout."""
+    install(session, "all", "test", "lint")
+    pytest(session, "-m", "package")
+
+
+@nox.session
+def cluster(session: nox.Session) -> None:
+    """Servers behind HAProxy and nginx, sharing PostgreSQL. Needs all three installed."""
+    install(session, "all", "test")
+    pytest(session, "-m", "cluster")
+
+
+@nox.session
+def stress(session: nox.Session) -> None:
+    """Load and faults on loopback. With `-- --quick`, the short seeded part."""
+    install(session, "all", "test", "peers")
+    session.run("pytest", "-q", "-m", "stress", "tests/stress", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Measure beside the official SDKs and print ratios. Needs Node and Linux."""
+    install_peers(session)
+    session.run("python", "-m", "benchmarks", *session.posargs)
