@@ -1,0 +1,235 @@
+"""Forwards messages between two transports as they are, with no connection in between."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec import UNSET
+
+from acpgen.rpc import codec, envelope
+from acpgen.rpc.backend import current_backend
+from acpgen.rpc.envelope import Envelope, ErrorObject, ErrorOut, RequestId
+from acpgen.rpc.errors import Code, ConnectionClosed, LimitError, ProcessError, ungrouped
+from acpgen.rpc.limits import Limits
+from acpgen.rpc.outbox import Batch, Outbox
+from acpgen.rpc.transport import Inbox, Transport
+from acpgen.transports.http_wire import remember
+from acpgen.transports.pipes import Pipes
+
+_LAST_CHANCE = 0.5
+"""How long a cancelled relay still takes to say why and to close."""
+
+
+class _End(Inbox):
+    """One transport: the inbox of what it says, and the outbox of what it is told."""
+
+    other: "_End"
+
+    def __init__(self, transport: Transport, limits: Limits, changed: Callable[[], None]) -> None:
+        self.transport, self.limits, self.changed = transport, limits, changed
+        self.outbox = Outbox(transport, limits)
+        self.asked: dict[RequestId, None] = {}
+        """Its requests that have no response yet."""
+        self.opened = False
+        self.silent = False
+        """True once it will say no more."""
+        self.error: Exception | None = None
+        self._waits: list[tuple[Outbox, Batch]] = []
+        # Shielded, so that a cancelled relay can still deliver its last words. `close` ends it.
+        self._working = anyio.CancelScope(shield=True)
+
+    def put_nowait(self, message: bytes) -> None:
+        head = envelope.read(message)
+        if isinstance(head, Envelope):
+            if head.method is UNSET:
+                self._answered(None if head.id is UNSET else head.id)
+            elif head.id is not UNSET:
+                remember(self.asked, head.id, None, self.limits.max_backlog)
+                self.changed()
+        elif head is None:
+            return
+        elif head.kind == "response":
+            self._answered(head.id)
+        self._post(self.other.outbox, message)
+
+    def put_oversize(self, head: bytes, tail: bytes) -> None:
+        reason = f"a message is larger than {self.limits.max_message_bytes} bytes (Limits.max_message_bytes)"
+        found = envelope.refuse(head, tail, reason)
+        if found.id is None:
+            # No call can fail in its place, and it must not vanish.
+            self.fail(LimitError(reason))
+        elif found.kind == "response":
+            self.put_nowait(_error(found.id, Code.INTERNAL_ERROR, reason))
+        else:
+            self._post(self.outbox, _error(found.id, found.code, reason))
+
+    async def wait_for_room(self) -> None:
+        while self._waits:
+            wait = outbox, batch = self._waits[0]
+            with suppress(ConnectionClosed):
+                await outbox.wait(batch)
+            if wait in self._waits:
+                self._waits.remove(wait)
+        self.full = False
+
+    def _post(self, outbox: Outbox, message: bytes) -> None:
+        try:
+            batch = outbox.post(message)
+        except ConnectionClosed:
+            return  # The relay is ending, and will say why.
+        if batch is not None and (outbox, batch) not in self._waits:
+            self._waits.append((outbox, batch))
+            self.full = True
+
+    def _answered(self, request_id: RequestId) -> None:
+        self.other.asked.pop(request_id, None)
+        self.changed()
+
+    def fail(self, error: Exception) -> None:
+        self.error = self.error or error
+        self.changed()
+
+    async def open(self, tasks: TaskGroup) -> None:
+        try:
+            await self.transport.open(self.limits, tasks)
+        except ConnectionClosed as error:
+            self.fail(error)
+        else:
+            self.opened = True
+
+    async def work(self) -> None:
+        with self._working:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._read)
+                tasks.start_soon(self._write)
+
+    async def _read(self) -> None:
+        try:
+            await self.transport.receive(self)
+        except Exception as error:
+            self.fail(error)
+        self.silent = True
+        self.changed()
+
+    async def _write(self) -> None:
+        try:
+            await self.outbox.run()
+        except Exception as error:
+            self.outbox.fail(ConnectionClosed())
+            # What the peer wrote before it went may be unread still, and the end of that says best what happened.
+            while self.full and not self.silent:
+                await self.wait_for_room()
+            await anyio.sleep(0 if self.silent else self.limits.order_timeout)
+            self.fail(error)
+
+    async def close(self, cause: Exception | None) -> None:
+        self.transport.cause = cause
+        self.outbox.fail(ConnectionClosed())
+        try:
+            await self.transport.aclose()
+        finally:
+            self._working.cancel()
+
+
+class _Relay:
+    def __init__(self, client: Transport, agent: Transport, limits: Limits) -> None:
+        self._limits = limits
+        self._changed = current_backend().bell()
+        self._client, self._agent = _End(client, limits, self._changed.ring), _End(agent, limits, self._changed.ring)
+        self._client.other, self._agent.other = self._agent, self._client
+        self._unclosed = [self._agent, self._client]
+
+    async def run(self, tasks: TaskGroup) -> Exception | None:
+        """Forward to the end, and return what went wrong."""
+        cause: Exception | None = ConnectionClosed("the connection to the agent was shut down")
+        try:
+            cause = await self._forward(tasks)
+            await self._wind_up(cause)
+        finally:
+            # After a cancellation. The agent's close stays cancellable, which kills a process at once.
+            try:
+                await self._close(self._agent, None)
+            finally:
+                with anyio.move_on_after(_LAST_CHANCE, shield=True):
+                    await self._wind_up(cause)
+                with anyio.move_on_after(_LAST_CHANCE, shield=True):
+                    await self._close(self._client, cause)
+        return cause
+
+    async def _forward(self, tasks: TaskGroup) -> Exception | None:
+        client, agent, limits = self._client, self._agent, self._limits
+        await client.open(tasks)
+        if not client.opened:
+            return client.error
+        await agent.open(tasks)
+        tasks.start_soon(client.work)
+        if not agent.opened:
+            # Editors show the error reply to `initialize`, and often not what was on stderr.
+            agent.outbox.fail(ConnectionClosed())
+            await self._until(lambda: client.asked or client.silent, limits.order_timeout)
+            return agent.error
+        tasks.start_soon(agent.work)
+        await self._until(lambda: client.silent or client.error or agent.silent or agent.error)
+        if agent.silent or agent.error:
+            return agent.error or ConnectionClosed("the agent closed the connection")
+        with anyio.move_on_after(limits.flush_timeout if client.error else limits.stall_timeout):
+            await agent.outbox.flush()
+        if not client.error:
+            # The client has no more to say but still listens. Only a pipe can tell the agent so.
+            if pipe := isinstance(agent.transport, Pipes):
+                agent.transport.end_output()
+            await self._until(
+                lambda: agent.silent or agent.error or client.error or not (pipe or client.asked), limits.close_grace
+            )
+        if client.error:
+            return None if isinstance(client.error, ConnectionClosed) else client.error
+        if client.asked:
+            late = f"the agent did not answer within {limits.close_grace:g} s of the end of input (Limits.close_grace)"
+            return agent.error or ConnectionClosed(late)
+        return None
+
+    async def _wind_up(self, cause: Exception | None) -> None:
+        """Close the agent first, so that whatever it still answers is not answered twice."""
+        client = self._client
+        await self._close(self._agent, None)
+        reason = cause.summary if isinstance(cause, ProcessError) else str(cause or "the connection was closed")
+        with suppress(ConnectionClosed):
+            while client.asked:
+                client.outbox.post(_error(client.asked.popitem()[0], Code.INTERNAL_ERROR, reason))
+        if client.opened:
+            with anyio.move_on_after(self._limits.stall_timeout):
+                await client.outbox.flush()
+        await self._close(client, cause)
+
+    async def _close(self, end: _End, cause: Exception | None) -> None:
+        if end in self._unclosed:
+            self._unclosed.remove(end)
+            await end.close(cause)
+
+    async def _until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
+        with anyio.move_on_after(timeout):
+            while not condition():
+                await self._changed.wait()
+
+
+def _error(request_id: RequestId, code: Code, reason: str) -> bytes:
+    return codec.encode(ErrorOut(request_id, ErrorObject(code, reason)))
+
+
+async def relay(client: Transport, agent: Transport, limits: Limits | None = None) -> None:
+    """Open both transports, forward each one's messages to the other, and close both once the client has finished.
+
+    A side that reads slowly slows the other. However the relay ends, the client's open requests are answered, with
+    an error that names the cause. HTTP transports route by their `bindings`, so set those first.
+
+    Raises:
+        ConnectionClosed: A transport could not be opened, or the agent's side ended first.
+        LimitError: A message was too large, and no call could fail in its place.
+    """
+    with ungrouped():
+        async with anyio.create_task_group() as tasks:
+            cause = await _Relay(client, agent, limits or Limits()).run(tasks)
+            tasks.cancel_scope.cancel()
+    if cause is not None:
+        raise cause
