@@ -2,16 +2,22 @@
 
 import logging
 import traceback
+from contextvars import ContextVar
 
 from acpgen.rpc.errors import ConnectionClosed, DecodeError, LimitError, UsageError
 
 log = logging.getLogger("acpgen")
+
+failures: ContextVar[list[BaseException] | None] = ContextVar("acpgen_failures", default=None)
+"""Where the test tools collect what `log_failure` is given, which otherwise reaches no caller."""
 
 
 def log_failure(what: str, error: BaseException) -> None:
     """Log where user code failed. The exception's text can quote a message, so it is logged only at DEBUG."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if (collected := failures.get()) is not None:
+        collected.append(error)
     frames = "".join(
         f'\n  File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}'
         for frame, line in traceback.walk_tb(error.__traceback__)
