@@ -1,0 +1,217 @@
+"""From a schema to the model: every decision about names, bases and defaults is made here."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from acpgen.codegen import methods, names, schema
+from acpgen.codegen.model import (
+    Alias,
+    Api,
+    Choice,
+    Class,
+    Field,
+    GenerateError,
+    ListOf,
+    MapOf,
+    Named,
+    Nullable,
+    Scalar,
+    Type,
+    named_in,
+)
+from acpgen.codegen.objects import Objects
+from acpgen.codegen.overlay import Overlay
+from acpgen.codegen.values import Definitions
+
+BARE = "Fields"
+"""Ends the name of a type's untagged form, where the type is both a variant and used on its own."""
+
+
+def normalise(root: schema.Node, version: int, overlay: Overlay | None = None) -> Api:
+    """Raises GenerateError, naming the definition, on any construct that is not understood."""
+    overlay = overlay or Overlay.load(version)
+    nodes = {}
+    for name, node in sorted(root["$defs"].items()):
+        with _inside(name):
+            if not isinstance(node, dict) and node is not True:
+                raise GenerateError("it is not a schema")
+            nodes[name] = schema.rewrite({} if node is True else node, schema.vet)
+    defs = Definitions(dict(nodes))
+    objects = Objects(defs, overlay.patches)
+    for name in nodes:
+        with _inside(name):
+            objects.survey(name)
+    classes, aliases, exact = _collect(defs, objects)
+    api = _rename(version, classes, aliases, exact, overlay.names)
+    api.definitions = {name: api.definitions[name] for name in nodes}
+    _settle_fields(api)
+    _order(api)
+    api.methods = methods.find(root, nodes, api.definitions)
+    overlay.apply(api, {*nodes, *classes, *aliases})
+    return api
+
+
+@contextmanager
+def _inside(definition: str) -> Iterator[None]:
+    try:
+        yield
+    except GenerateError as error:
+        raise GenerateError(f"in the definition {definition!r}: {error}") from None
+    except RecursionError:
+        raise GenerateError(f"in the definition {definition!r}: it includes itself, or is nested too deeply") from None
+
+
+def _collect(defs: Definitions, objects: Objects) -> tuple[dict[str, Class], dict[str, Alias], dict[str, str]]:
+    """Every class and alias, and which of them a reference to each definition means."""
+    shapes: dict[str, list[Class]] = {}
+    aliases: dict[str, Alias] = {}
+    while pending := [name for name in defs.nodes if name not in shapes and name not in aliases]:
+        for name in pending:
+            node = defs[name]
+            with _inside(name):
+                if defs.is_object(node) and not schema.only_ref(node):
+                    shapes[name] = objects.classes(name)
+                else:
+                    aliases[name] = Alias(name, defs.members(node, name), node.get("description", ""))
+    # A name ends up with the outermost variant that borrowed it.
+    classes = {each.name: each for name in shapes if not objects.lends_name(name) for each in shapes[name]}
+    exact = {name: name for name in defs.nodes}
+    for name, found in shapes.items():
+        forms = {name: found}
+        if name in objects.standalone and any(classes.setdefault(each.name, each) != each for each in found):
+            exact[name] = names.free(name + BARE, defs.taken)
+            forms[exact[name]] = bare = [replace(each, name=names.free(each.name + BARE, defs.taken)) for each in found]
+            for each, base in zip(found, bare, strict=True):
+                classes[base.name] = base
+                classes[each.name] = replace(classes.get(each.name, each), base=base.name)
+        for alias, members in forms.items():
+            for each in members:
+                classes.setdefault(each.name, each)
+            if [each.name for each in members] != [alias]:
+                union = tuple(Named(each.name) for each in members)
+                aliases[alias] = Alias(alias, union, defs[name].get("description", ""))
+    for alias in aliases.values():
+        if alias.name not in shapes and alias.name in exact:
+            alias.members = tuple(_retarget(member, exact.__getitem__) for member in alias.members)
+    return {name: _retargeted(each, exact.__getitem__) for name, each in classes.items()}, aliases, exact
+
+
+def _retarget(type: Type, rename: Callable[[str], str]) -> Type:
+    if isinstance(type, Named):
+        return Named(rename(type.name))
+    return replace(type, item=_retarget(type.item, rename)) if isinstance(type, ListOf | MapOf | Nullable) else type
+
+
+def _retargeted(cls: Class, rename: Callable[[str], str]) -> Class:
+    return replace(
+        cls,
+        fields={wire: replace(field, type=_retarget(field.type, rename)) for wire, field in cls.fields.items()},
+        conditions=tuple(
+            replace(each, when=_retarget(each.when, rename), then=_retarget(each.then, rename))
+            for each in cls.conditions
+        ),
+    )
+
+
+def _rename(
+    version: int, classes: dict[str, Class], aliases: dict[str, Alias], exact: dict[str, str], better: Mapping[str, str]
+) -> Api:
+    """Give every type its Python name. One that is already a good name keeps it."""
+    final: dict[str, str] = {}
+    taken: set[str] = set()
+    every = {*classes, *aliases}
+    for name in sorted(every, key=lambda name: (names.pascal(name) != name, name)):
+        wanted = better[name] if name in better and better[name] not in every else names.pascal(name)
+        final[name] = names.free(wanted, names.RESERVED_TYPES, taken)
+        taken.add(final[name])
+    rename = final.__getitem__
+    return Api(
+        version,
+        {
+            final[name]: replace(_retargeted(each, rename), name=final[name], base=final.get(each.base or ""))
+            for name, each in classes.items()
+        },
+        {
+            final[name]: replace(each, name=final[name], members=tuple(_retarget(m, rename) for m in each.members))
+            for name, each in aliases.items()
+        },
+        {name: final[meant] for name, meant in exact.items()},
+    )
+
+
+def _settle_fields(api: Api) -> None:
+    try:
+        graph = {
+            name: sorted(n for m in api.aliases[name].members for n in named_in(m)) for name in sorted(api.aliases)
+        }
+        api.aliases = {name: api.aliases[name] for name in TopologicalSorter(graph).static_order() if name in graph}
+    except CycleError as error:
+        raise GenerateError(f"in the definition {error.args[1][0]!r}: only an object may contain itself") from None
+    for cls in api.classes.values():
+        base = api.classes.get(cls.base or "")
+        if base and (base.open != cls.open or any(cls.fields.get(k) != f for k, f in base.fields.items())):
+            cls.base = None
+    defaults = {name: {wire: _default(api, f) for wire, f in cls.fields.items()} for name, cls in api.classes.items()}
+    for cls in api.classes.values():
+        spelt = _attributes(api, cls)
+        cls.tag_names = {key: spelt[key] for key in cls.constants}
+        ordered = sorted(cls.fields.values(), key=lambda field: (not field.required, field.wire == "_meta"))
+        cls.fields = {f.wire: replace(f, name=spelt[f.wire], default=defaults[cls.name][f.wire]) for f in ordered}
+
+
+def _attributes(api: Api, cls: Class) -> dict[str, str]:
+    inherited = _attributes(api, api.classes[cls.base]) if cls.base else {}
+    return names.attributes([*cls.constants, *cls.fields], inherited)
+
+
+def _default(api: Api, field: Field) -> Any:
+    """What a reader sees in an omitted field. A default that cannot be a plain constant is left as None."""
+    if field.required or field.patch:
+        return None
+    given, members = field.default, api.members(field.type)
+    if len(members) == 1 and isinstance(members[0], ListOf | MapOf):
+        empty: Any = [] if isinstance(members[0], ListOf) else {}
+        return empty if given == empty or (given is None and not field.nullable) else None
+    if isinstance(given, dict):
+        return {} if _all_defaults(api, field.type, given, ()) else None
+    kind = {str: "string", int: "integer", float: "number", bool: "boolean"}.get(type(given))
+    for member in members:
+        if isinstance(member, Choice) and given in member.values:
+            return given
+        if isinstance(member, Scalar) and (member.kind == kind or (member.kind, kind) == ("number", "integer")):
+            return float(given) if member.kind == "number" else given
+    return None
+
+
+def _all_defaults(api: Api, type: Type, given: dict[str, Any], outer: tuple[str, ...]) -> bool:
+    """Whether `given` is what the type's class holds when it is built with no arguments."""
+    cls = api.only_class(type)
+    if cls is None or cls.name in outer or cls.open or cls.constants or any(f.required for f in cls.fields.values()):
+        return False
+    if cls.base or any(other.base == cls.name for other in api.classes.values()):
+        return False
+    return all(
+        _all_defaults(api, field.type, given.get(wire, field.default), (*outer, cls.name))
+        if isinstance(field.default, dict) and isinstance(given.get(wire, {}), dict) and api.only_class(field.type)
+        else given.get(wire, field.default) == field.default
+        for wire, field in cls.fields.items()
+    )
+
+
+def _order(api: Api) -> None:
+    """Put classes in alphabetical order, but each after its base and its defaults."""
+    ordered: dict[str, Class] = {}
+
+    def place(cls: Class) -> None:
+        needed = [api.only_class(field.type) for field in cls.fields.values() if field.default == {}]
+        for other in [api.classes.get(cls.base or ""), *needed]:
+            if other and other.name not in ordered:
+                place(other)
+        ordered[cls.name] = cls
+
+    for name in sorted(api.classes):
+        place(api.classes[name])
+    api.classes = ordered

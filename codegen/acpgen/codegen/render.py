@@ -1,0 +1,88 @@
+"""From the model to the text of a package's files."""
+
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from acpgen.codegen import overlay, python, stubs
+from acpgen.codegen.model import Api, GenerateError
+from acpgen.codegen.structs import Structs
+from acpgen.rpc.errors import needs_extra
+
+with needs_extra("codegen"):
+    import jinja2
+    from ruff import find_ruff_bin
+
+Files = dict[str, str]
+_RUFF = ["--isolated", "--no-cache", "--quiet", "--line-length=120", "--target-version=py311"]
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["literal"] = python.literal
+    return environment
+
+
+def fill(template: str, **values: Any) -> str:
+    return _environment().get_template(f"{template}.jinja").render(values)
+
+
+def package(api: Api, pin: Mapping[str, str]) -> Files:
+    """The files of a package, by their paths inside it."""
+    handshake = overlay.opening(api)
+    if handshake is None:
+        raise GenerateError("the schema has no `initialize` request for an agent, so it is not ACP's")
+    structs = Structs(api)
+    classes = [structs.view(cls) for cls in api.classes.values()]
+    methods = [stubs.method_view(api, method) for method in api.methods]
+    opening = methods[api.methods.index(handshake)]
+    roles = stubs.roles(api, methods, opening)
+    effects, scopes = stubs.state(api)
+    values: dict[str, Any] = {
+        "version": api.version,
+        "pin": dict(pin),
+        "classes": classes,
+        "aliases": [
+            (alias.name, python.union(api, alias.members), python.docstring(alias.description, indent=0))
+            for alias in api.aliases.values()
+        ],
+        "run_time_aliases": list(structs.run_time_aliases()),
+        "defaults": [(view.default, view.name) for view in classes if view.default],
+        "methods": methods,
+        "opening": opening,
+        "offer": stubs.offer(api, handshake),
+        "roles": roles,
+        "role_names": [role.name + suffix for role in roles for suffix in ("", "Caller")],
+        "bindings": stubs.bindings(api),
+        "effects": effects,
+        "scopes": scopes,
+    }
+    shared = ["__init__", "_aliases", "_stubs", "methods"]
+    own = ["_structs", "_rules", *["state"] * bool(effects or scopes)]
+    files = {f"{name}.py": fill(f"{name}.py", **values, source="_structs") for name in [*shared, *own]}
+    return _tidy(files) | {"py.typed": ""}
+
+
+def _tidy(files: Files) -> Files:
+    """Drop the imports that a module does not use, sort the rest, and format it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        for name, text in files.items():
+            (root / name).parent.mkdir(exist_ok=True)
+            (root / name).write_text(text, encoding="utf-8", newline="\n")
+        first_party = "lint.isort.known-first-party=['acpgen']"
+        for command in (["check", "--fix-only", "--select=F401,I,RUF022", "--config", first_party], ["format"]):
+            done = subprocess.run([find_ruff_bin(), *command, *_RUFF, "."], cwd=root, capture_output=True, text=True)
+            if done.returncode:
+                raise GenerateError(f"ruff refused the generated code: {done.stdout}{done.stderr}")
+        return {name: (root / name).read_text(encoding="utf-8") for name in files}

@@ -1,0 +1,138 @@
+"""Reading a schema file, and questions about single nodes of it."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from acpgen.codegen.model import GenerateError
+
+Node = dict[str, Any]
+
+UNIONS = ("anyOf", "oneOf")
+_MAPS = ("$defs", "properties")
+_LISTS = ("allOf", *UNIONS)
+_SINGLE = ("items", "additionalProperties", "unevaluatedProperties", "not", "propertyNames", "if", "then", "else")
+BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+LENGTHS = ("minLength", "maxLength", "minItems", "maxItems")
+_SHAPING = {"$ref", "type", "const", "enum", "properties", "required", "items", "additionalProperties", *_LISTS}
+
+# Every keyword that is understood, and what it must hold. Any other stops generation.
+_KEYWORDS: dict[str, Any] = {
+    **dict.fromkeys(_LISTS, list),
+    **dict.fromkeys(("items", "additionalProperties", "unevaluatedProperties"), dict | bool),
+    **dict.fromkeys(("properties", "not", "propertyNames", "if", "then", "discriminator", "x-state", "x-scope"), dict),
+    **dict.fromkeys(BOUNDS, int | float),
+    **dict.fromkeys(LENGTHS, int),
+    **dict.fromkeys(("$ref", "$anchor", "$comment", "title", "description", "format", "pattern"), str),
+    **dict.fromkeys(("contentEncoding", "contentMediaType", "x-method", "x-side"), str),
+    **dict.fromkeys(("required", "enum", "examples"), list),
+    **dict.fromkeys(("deprecated", "readOnly", "writeOnly", "x-docs-ignore"), bool),
+    **{f"x-deserialize-{rule}": bool for rule in ("default-on-error", "skip-invalid-items", "default-on-null")},
+    "type": str | list,
+    "const": str | int | None,
+    "default": object,
+}
+
+
+def parse(data: bytes, source: object) -> Node:
+    try:
+        root = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise GenerateError(f"{source} is not JSON: {error}") from None
+    if not isinstance(root, dict) or not isinstance(root.get("$defs"), dict):
+        raise GenerateError(f"{source} is not an ACP schema: it has no $defs")
+    return root
+
+
+def load(path: Path) -> Node:
+    return parse(path.read_bytes(), path)
+
+
+def rewrite(node: Any, change: Callable[[Node], Node]) -> Any:
+    """Apply `change` to each subschema, innermost first. A property that shares a keyword's name is left alone."""
+    if not isinstance(node, dict):
+        return node
+    copy = dict(node)
+    for key, value in node.items():
+        if key in _MAPS and isinstance(value, dict):
+            copy[key] = {name: rewrite(child, change) for name, child in value.items()}
+        elif key in _LISTS and isinstance(value, list):
+            copy[key] = [rewrite(child, change) for child in value]
+        elif key in _SINGLE:
+            copy[key] = rewrite(value, change)
+    return change(copy)
+
+
+def without_prose(root: Node) -> Node:
+    stripped: Node = rewrite(root, lambda node: {key: value for key, value in node.items() if key != "description"})
+    return stripped
+
+
+def vet(node: Node) -> Node:
+    """Refuse what is not understood, and write the schema `true` as `{}`."""
+    for key, value in node.items():
+        if key not in _KEYWORDS:
+            raise GenerateError(f"the keyword {key!r} is not supported")
+        if not isinstance(value, _KEYWORDS[key]):
+            raise GenerateError(f"{key!r} cannot be {type(value).__name__}")
+    if "properties" in node:
+        node["properties"] = {name: {} if child is True else child for name, child in node["properties"].items()}
+    children = [*node.get("properties", {}).values(), *(child for key in _LISTS for child in node.get(key, ()))]
+    if not all(isinstance(child, dict) for child in children) or any(node.get(key) == [] for key in (*_LISTS, "enum")):
+        raise GenerateError("a schema that nothing can match is not supported")
+    if not all(isinstance(name, str) for name in [*node.get("required", ()), *kinds(node)]):
+        raise GenerateError("'required' and 'type' must hold strings")
+    if all(key in node for key in UNIONS):
+        raise GenerateError("anyOf beside oneOf is not supported")
+    return node
+
+
+def kinds(node: Node) -> list[str]:
+    kind = node.get("type", [])
+    return [kind] if isinstance(kind, str) else list(kind)
+
+
+def variants(node: Node) -> list[Node]:
+    found: list[Node] = node.get("anyOf") or node.get("oneOf") or []
+    return found
+
+
+def target(pointer: str) -> str:
+    if not pointer.startswith("#/$defs/"):
+        raise GenerateError(f"the reference {pointer!r} is not to one of this file's $defs")
+    return pointer.removeprefix("#/$defs/").replace("~1", "/").replace("~0", "~")
+
+
+def refs(node: Node) -> Iterator[str]:
+    """The definitions that a node includes whole."""
+    if "$ref" in node:
+        yield target(node["$ref"])
+    for part in node.get("allOf", ()):
+        yield from refs(part)
+
+
+def is_unconstrained(node: Node) -> bool:
+    return not _SHAPING & node.keys()
+
+
+def is_null(node: Node) -> bool:
+    return kinds(node) == ["null"] or node.get("const", 0) is None
+
+
+def only_ref(node: Node) -> str | None:
+    """The definition that a node stands for, if it adds no shape of its own."""
+    shaping = _SHAPING & node.keys() - {"type"}
+    if shaping == {"$ref"}:
+        return target(node["$ref"])
+    return only_ref(node["allOf"][0]) if shaping == {"allOf"} and len(node["allOf"]) == 1 else None
+
+
+def constants(node: Node) -> dict[str, Any]:
+    """The required properties that have one possible value."""
+    properties = node.get("properties", {})
+    return {
+        key: child["const"]
+        for key, child in properties.items()
+        if child.get("const") is not None and key in node.get("required", ())
+    }

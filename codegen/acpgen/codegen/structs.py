@@ -1,0 +1,174 @@
+"""Plans the msgspec flavour: each class's source, its reading rules, and what msgspec can decode unaided."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from acpgen.codegen import python
+from acpgen.codegen.model import Alias, Api, Choice, Class, Field, Named, Scalar, Type, named_in
+from acpgen.codegen.python import literal
+
+
+@dataclass
+class StructView:
+    name: str
+    header: str
+    doc: str
+    lines: list[str]
+    untag: list[str]
+    """Fields that may be given a variant, whose tag does not belong there."""
+    default: str | None
+    rules: dict[str, str]
+
+
+class Structs:
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self.bases = {cls.base for cls in api.classes.values() if cls.base}
+        defaults = (python.shared_default(api, field) for cls in api.classes.values() for field in cls.fields.values())
+        self.frozen = {cls.name for cls in defaults if cls}
+        self.native = {name for name, cls in api.classes.items() if self._plain(cls)}
+        while lost := {name for name in self.native if not all(self._direct(f.type) for f in self._fields(name))}:
+            self.native -= lost
+
+    def _fields(self, name: str) -> list[Field]:
+        return list(self.api.classes[name].fields.values())
+
+    def tag(self, cls: Class) -> str | None:
+        """The constant that is msgspec's tag. It has room for one, and a base must leave that to its variants."""
+        key = next(iter(cls.constants), None)
+        inherited = self.api.classes[cls.base].constants if cls.base else {}
+        usable = key is not None and key not in inherited and not isinstance(cls.constants[key], bool)
+        return key if usable and cls.name not in self.bases else None
+
+    def _plain(self, cls: Class) -> bool:
+        rules = cls.open or cls.reserved or cls.implied or cls.forbidden or cls.conditions
+        return not rules and cls.constants.keys() <= {self.tag(cls)}
+
+    def _direct(self, type: Type) -> bool:
+        """Whether msgspec is right about a type. Every alias has a run-time form that it is right about."""
+        return all(
+            name in self.api.aliases or (name in self.native and not self.api.classes[name].constants)
+            for name in named_in(type)
+        )
+
+    def run_time_aliases(self) -> Iterator[tuple[str, str]]:
+        """What each alias that a field uses means to msgspec."""
+        used = {name for cls in self.api.classes.values() for f in cls.fields.values() for name in named_in(f.type)}
+        for alias in reversed(self.api.aliases.values()):
+            if alias.name in used:
+                used.update(name for member in alias.members for name in named_in(member))
+        for alias in self.api.aliases.values():
+            if alias.name in used:
+                yield alias.name, self._narrowed(alias) or f"placeholder(__name__, {literal(alias.name)})"
+
+    def _narrowed(self, alias: Alias) -> str | None:
+        api = self.api
+        if len(alias.members) == 1 and self._direct(alias.members[0]):
+            return python.union(api, alias.members)
+        members = list(dict.fromkeys(api.members(Named(alias.name))))
+        scalars = {member.kind: member for member in members if isinstance(member, Scalar)}
+        choices = [member for member in members if isinstance(member, Choice)]
+        if len(scalars) + len(choices) == len(members) and not any(each.limits for each in scalars.values() if choices):
+            if not choices:
+                return python.union(api, members)
+            kinds = {{str: "string", int: "integer"}.get(type(value)) for each in choices for value in each.values}
+            return python.union(api, scalars.values()) if kinds <= scalars.keys() else None
+        classes = [api.classes[member.name] for member in members if isinstance(member, Named)]
+        tags = [(key, cls.constants[key]) if (key := self.tag(cls)) else None for cls in classes]
+        native = [(cls, tag) for cls, tag in zip(classes, tags, strict=True) if tag and cls.name in self.native]
+        native = [(cls, tag) for cls, tag in native if tags.count(tag) == 1]
+        # A lone tagged Struct would accept a missing tag.
+        alike = len(native) > 1 and len({(key, type(value)) for _, (key, value) in native}) == 1
+        return " | ".join(cls.name for cls, _ in native) if alike else None
+
+    def view(self, cls: Class) -> StructView:
+        api, tag = self.api, self.tag(cls)
+        base = api.classes[cls.base] if cls.base else None
+        root = "OpenModel" if cls.open else "FrozenModel" if cls.name in self.frozen else "Model"
+        header = [cls.base or root]
+        if tag is not None:
+            header += [f"tag_field={literal(tag)}", f"tag={literal(cls.constants[tag])}"]
+        header += ["kw_only=True"] * (not cls.open) + ["frozen=True"] * (cls.name in self.frozen)
+        lines = []
+        for key, value in cls.constants.items():
+            name, hint = cls.tag_names[key], f"Literal[{literal(value)}]"
+            if key == tag:
+                lines.append(f"{name}: ClassVar[{hint}] = {literal(value)}")
+            elif not (base and key in base.constants):
+                lines.append(python.declaration(name, key, hint, literal(value), always_sent=True))
+        own = [field for field in cls.fields.values() if not (base and field.wire in base.fields)]
+        lists = "list" not in [*cls.tag_names.values(), *(field.name for field in cls.fields.values())]
+        for field in own:
+            hint, value = python.field_annotation(api, field, lists=lists), python.default(api, field)
+            # Whether a string or number "is" its default would depend on interning.
+            always_sent = type(field.default) in (str, int, float)
+            lines.append(python.declaration(field.name, field.wire, hint, value, always_sent=always_sent))
+            lines += filter(None, [python.docstring(field.description)])
+        if not cls.open and (cls.name in self.native) != (base is None or base.name in self.native):
+            lines.append(f"acp_native = {cls.name in self.native}")
+        untag = [field.name for field in cls.fields.values() if self._holds_base(field.type)]
+        return StructView(
+            cls.name,
+            ", ".join(header),
+            python.docstring(cls.description or describe(api, cls)),
+            lines,
+            untag,
+            python.default_name(cls) if cls.name in self.frozen else None,
+            self._rules(cls),
+        )
+
+    def _holds_base(self, type: Type) -> bool:
+        aliases = self.api.aliases
+        return any(
+            any(map(self._holds_base, aliases[name].members)) if name in aliases else name in self.bases
+            for name in named_in(type)
+        )
+
+    def _rules(self, cls: Class) -> dict[str, str]:
+        fields = cls.fields.values()
+        flags = ("default_on_error", "skip_invalid_items", "default_on_null")
+        values: dict[str, Any] = {flag: tuple(f.wire for f in fields if getattr(f, flag)) for flag in flags}
+        values["not_null"] = tuple(
+            f.wire for f in fields if not (f.required or f.nullable or f.patch) and f.default is None
+        )
+        values |= {key: getattr(cls, key) for key in ("constants", "reserved", "implied", "forbidden", "open_unless")}
+        values["only_with"] = {field.wire: field.only_with for field in fields if field.only_with}
+        rules = {key: literal(value) for key, value in values.items() if value}
+        if cls.conditions:
+            rules["conditions"] = "({})".format(
+                "".join(
+                    f"({literal(each.key)}, {python.annotation(self.api, each.when)}, "
+                    f"{literal(each.other)}, {python.annotation(self.api, each.then)}),"
+                    for each in cls.conditions
+                )
+            )
+        return rules
+
+
+def describe(api: Api, cls: Class) -> str:
+    """What the schema's structure says of a class, for when it has no prose."""
+    facts = []
+    for method in api.methods:
+        for role, type in (("params", method.params), ("result", method.result)):
+            if type and Named(cls.name) in (members := api.members(Named(type))):
+                facts.append(f"{'A form of the' if len(members) > 1 else 'The'} {role} of `{method.wire}`.")
+    unions = [alias for alias in api.aliases.values() if Named(cls.name) in alias.members and len(alias.members) > 1]
+    if unions and not facts:
+        widest = max(unions, key=lambda alias: len(alias.members)).name
+        tags = [f"`{key}` is `{value}`" for key, value in cls.constants.items()]
+        tags += [f"`{key}` is none of the known values" for key in cls.reserved if cls.open]
+        facts.append(f"The `{widest}` whose {' and '.join(tags)}." if tags else f"A form of `{widest}`.")
+    if variants := [other.name for other in api.classes.values() if other.base == cls.name]:
+        facts.append(f"The untagged form of {', '.join(f'`{name}`' for name in variants)}.")
+    if not facts:
+        places = [
+            f"`{other.name}.{field.name}`"
+            for other in api.classes.values()
+            for field in other.fields.values()
+            if cls.name in named_in(field.type) and not other.base
+        ]
+        facts += [f"Used in {', '.join(sorted(places)[:3])}{' and elsewhere' * (len(places) > 3)}."] * bool(places)
+    if any(field.patch for field in cls.fields.values()):
+        facts.append("A field left `UNSET` keeps its old value, and None clears it.")
+    return " ".join(facts) or f"The schema's `{cls.name}`."

@@ -1,0 +1,199 @@
+"""Plans the method table, the handler bases and the callers, which are the same in both flavours."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from acpgen.codegen import names, python
+from acpgen.codegen.model import Api, Field, Gate, ListOf, MapOf, Method, Named, Type
+from acpgen.codegen.python import literal
+
+DIRECTIONS = {
+    "agent": "client to agent",
+    "client": "agent to client",
+    "both": "either way",
+    "protocol": "either way",
+    "proxy": "between a conductor and a proxy",
+}
+
+
+@dataclass
+class MethodView:
+    name: str
+    constant: str
+    params: str
+    result: str | None
+    descriptor: str
+    arguments: str
+    doc: str
+    keywords: list[str]
+    """The caller's parameters after `self`."""
+    build: str
+    """The params, made from those."""
+    returns: str
+    """What a handler returns."""
+
+
+@dataclass
+class RoleView:
+    """A handler base, and the caller through which the other side reaches it."""
+
+    name: str
+    base: str
+    caller_base: str
+    peer: str
+    peer_caller: str
+    doc: str
+    methods: list[MethodView]
+    inherits: str = ""
+
+
+def _gates(gates: list[Gate]) -> str:
+    def text(gate: Gate) -> str:
+        options = [f"{key}={literal(value)}" for key, value in vars(gate).items() if value and key != "needs"]
+        return f"Gate({', '.join([literal(gate.needs), *options])})"
+
+    return f"[{', '.join(map(text, gates))}]"
+
+
+def gate_facts(method: Method) -> list[str]:
+    needs = [f"Needs `{gate.needs}`." for gate in method.gates if gate.when is None]
+    return needs + [f"With `{gate.when}`, needs `{gate.needs}`." for gate in method.gates if gate.when]
+
+
+def keyword(api: Api, member: Field, name: str) -> tuple[str, str]:
+    """A caller's parameter for a field, and the argument that it gives the field."""
+    hint, default = python.field_annotation(api, member, limits=False), python.default(api, member)
+    if default in ("[]", "{}"):
+        return f"{name}: {hint.removesuffix(' | None')} | None = None", f"{member.name}={name} or {default}"
+    return f"{name}: {hint}" + ("" if default is None else f" = {default}"), f"{member.name}={name}"
+
+
+def keyword_fields(api: Api, method: Method) -> list[Field] | None:
+    """The fields that a caller takes as keywords. None if it must take the params whole."""
+    cls = api.only_class(Named(method.params))
+    whole = cls is None or cls.open or any(member.patch for member in cls.fields.values())
+    return None if cls is None or whole else list(cls.fields.values())
+
+
+def method_view(api: Api, method: Method) -> MethodView:
+    facts: dict[str, Any] = {"side": method.side, "handler": method.name, "opens": method.opens}
+    facts |= {"variant": method.variant, "urgent": method.urgent}
+    options = [f"{key}={literal(value)}" for key, value in facts.items() if value]
+    options += [f"{key}={_gates(gates)}" for key in ("gates", "result_gates") if (gates := getattr(method, key))]
+    types = [method.params, *filter(None, [method.result])]
+    kind = "Request" if method.result else "Notification"
+    members = keyword_fields(api, method)
+    pairs = [keyword(api, member, member.name) for member in members or ()]
+    result = api.only_class(Named(method.result)) if method.result else None
+    optional = result and not result.constants and not any(member.required for member in result.fields.values())
+    needs = [fact for fact in gate_facts(method) if fact.startswith("Needs")]
+    return MethodView(
+        method.name,
+        names.free(method.name.upper(), names.RESERVED_TYPES, api.classes, api.aliases),
+        method.params,
+        method.result,
+        kind,
+        ", ".join([literal(method.wire), *types, *options]),
+        python.docstring(
+            method.summary,
+            " ".join([f"`{method.wire}`: a {kind.lower()}, {DIRECTIONS[method.side]}.", *needs]),
+            method.link,
+            indent=8,
+        ),
+        [f"params: {method.params}"] if members is None else ["*"] * bool(pairs) + [pair[0] for pair in pairs],
+        "params" if members is None else f"{method.params}({', '.join(pair[1] for pair in pairs)})",
+        f"{method.result} | None" if optional else method.result or "None",
+    )
+
+
+def roles(api: Api, views: list[MethodView], handshake: MethodView) -> list[RoleView]:
+    def handled(*sides: str, opens: bool = True) -> list[MethodView]:
+        return [v for m, v in zip(api.methods, views, strict=True) if m.side in sides and (opens or not m.opens)]
+
+    agent = RoleView(
+        "Agent",
+        "Handler[ClientCaller]",
+        f"Caller[{handshake.result}]",
+        "client",
+        "ClientCaller",
+        "Subclass this and define the methods that your agent handles. A request for any other gets -32601.",
+        handled("agent", "both"),
+    )
+    client = RoleView(
+        "Client",
+        "Handler[AgentCaller]",
+        f"Caller[{handshake.params}]",
+        "agent",
+        "AgentCaller",
+        "Subclass this and define the methods that your client handles. A request for any other gets -32601.",
+        handled("client", "both"),
+    )
+    found = [agent, client]
+    if handled("proxy"):
+        doc = "An agent that can also run as a proxy, with a conductor as its client."
+        found.append(RoleView("Proxy", "Agent", "AgentCaller", "client", "ConductorCaller", doc, handled("proxy")))
+        doc = "A client that runs a proxy, and passes its messages on to the successor."
+        forwarded = handled("proxy", opens=False)
+        found.append(RoleView("Conductor", "Client", "ClientCaller", "agent", "ProxyCaller", doc, forwarded))
+        found[2].inherits, found[3].inherits = "Agent", "Client"
+    return found
+
+
+def offer(api: Api, method: Method) -> tuple[list[str], str]:
+    """The keywords of `offer`, and the handshake params made from them."""
+    members = keyword_fields(api, method)
+    if members is None:
+        return [f"params: {method.params}"], "params"
+    taken = [member.name for member in members]
+    pairs = [
+        ("", f"{member.name}=PROTOCOL_VERSION")
+        if member.wire == "protocolVersion"
+        else keyword(api, member, names.free("client", taken) if member.name == "client" else member.name)
+        for member in members
+    ]
+    return [pair[0] for pair in pairs if pair[0]], f"{method.params}({', '.join(pair[1] for pair in pairs)})"
+
+
+def bindings(api: Api) -> dict[str, str]:
+    """The arguments of `Bindings` that come from the overlay."""
+    routing = [
+        f"{kind}={literal(wires) if isinstance(wires, dict) else f'frozenset({literal(sorted(wires))})'}"
+        for kind, wires in api.routing.items()
+        if wires
+    ]
+    extras = {"from_newer": api.from_newer, "stand_ins": api.stand_ins}
+    return {"routing": f"Routing({', '.join(routing)})"} | {k: literal(v) for k, v in extras.items() if v}
+
+
+def attribute_path(api: Api, type: Type, dotted: object) -> tuple[str, ...]:
+    """A dotted path of wire names, from `x-state` or `x-scope`, as attribute names."""
+    types, path = [type], []
+    for step in str(dotted).split("."):
+        found = [s.fields[step] for each in types for s in api.shapes(each) if step in s.fields]
+        path.append(found[0].name if found else names.snake(step))
+        types = [member.type for member in found if not isinstance(member.type, ListOf | MapOf)]
+    return tuple(path)
+
+
+def state(api: Api) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """By class, the arguments of each `Effect` in `x-state`, and the paths in `x-scope`."""
+    effects: dict[str, list[str]] = {}
+    scopes = {}
+    for name, cls in api.classes.items():
+        if cls.state is not None:
+            effects[name] = [
+                ", ".join(
+                    [literal(scope), literal(str(effect["action"])), literal(names.snake(str(effect["target"])))]
+                    + [
+                        f"{key}={literal(attribute_path(api, Named(name), effect[key]))}"
+                        for key in ("id", "field", "value")
+                        if key in effect
+                    ]
+                )
+                for scope, listed in cls.state.items()
+                for effect in listed
+            ]
+        if cls.scope is not None:
+            paths = {k: tuple(attribute_path(api, Named(name), p) for p in v) for k, v in cls.scope.items()}
+            scopes[name] = literal({names.snake(key): value for key, value in paths.items()})
+    return effects, scopes

@@ -1,0 +1,332 @@
+"""The slow path: build typed values from parsed JSON by their annotations and the generated `Rules`.
+
+It runs where msgspec alone gave up, so it repairs what the `x-deserialize-*` keywords allow, keeps unknown variants,
+and says exactly where a value is wrong. With `strict` it repairs nothing (DEC-1).
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from acpgen.rpc import foreign
+from acpgen.rpc.errors import DecodeError
+from acpgen.rpc.structs import GENERATED, OpenModel, Rules, layout, sibling
+
+Reader = Callable[[Any], Any]
+
+_NOUNS: dict[Any, str] = {
+    NoneType: "null",
+    bool: "a boolean",
+    int: "an integer",
+    float: "a number",
+    str: "a string",
+    list: "an array",
+    dict: "an object",
+}
+_LIMITS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
+    "ge": ("at least {}", lambda value, limit: value >= limit),
+    "gt": ("more than {}", lambda value, limit: value > limit),
+    "le": ("at most {}", lambda value, limit: value <= limit),
+    "lt": ("less than {}", lambda value, limit: value < limit),
+    "min_length": ("a length of at least {}", lambda value, limit: len(value) >= limit),
+    "max_length": ("a length of at most {}", lambda value, limit: len(value) <= limit),
+    "pattern": ("a match for {}", lambda value, limit: re.search(limit, value)),
+}
+_OMITTED: Any = object()
+
+
+def _expected(kind: type, value: Any) -> DecodeError:
+    return DecodeError(f"expected {_NOUNS[kind]}, got {_NOUNS.get(type(value), 'something that is not JSON')}")
+
+
+def _under(step: str | int, error: DecodeError) -> DecodeError:
+    return DecodeError(error.reason, (step, *error.path))
+
+
+@cache
+def reader(hint: Any, strict: bool = False, skip: bool = False) -> Reader:
+    """The function that reads parsed JSON as `hint`. With `skip`, the outermost list drops its invalid items."""
+    origin, args = get_origin(hint), get_args(hint)
+    if hint is Any:
+        return lambda value: value
+    if hint is None or hint in (NoneType, bool, int, float, str):
+        return _scalar(hint or NoneType)
+    if origin is Annotated:
+        return _limited(reader(args[0], strict, skip), args[1:])
+    if origin is Literal:
+        return _literal(args)
+    if origin in (Union, UnionType):
+        return _union([arg for arg in args if arg is not msgspec.UnsetType], strict, skip)
+    if origin in (list, Sequence):
+        return _array(reader(args[0], strict), skip)
+    if origin in (dict, Mapping) and args[0] is str:
+        return _map(reader(args[1], strict))
+    if isinstance(hint, type) and issubclass(hint, GENERATED):
+        return _Object(hint, strict).read
+    if twin := getattr(hint, "acp_twin", None):
+        read = reader(twin(), strict)
+        return lambda value: hint.from_struct(read(value))
+    return foreign.reader(hint, lambda inner: reader(inner, strict))
+
+
+def _scalar(kind: type) -> Reader:
+    def read(value: Any) -> Any:
+        if type(value) is kind:
+            return value
+        # JSON has one kind of number: 1.0 is an integer, and 1 is a number.
+        if kind is int and type(value) is float and value.is_integer():
+            return int(value)
+        if kind is float and type(value) is int and value.bit_length() < 1024:
+            return float(value)
+        raise _expected(kind, value)
+
+    return read
+
+
+def _limited(inner: Reader, notes: Sequence[Any]) -> Reader:
+    limits = [
+        (holds, limit, f"expected {text.format(limit)}")
+        for note in notes
+        if isinstance(note, msgspec.Meta)
+        for name, (text, holds) in _LIMITS.items()
+        if (limit := getattr(note, name)) is not None
+    ]
+
+    def read(value: Any) -> Any:
+        value = inner(value)
+        for holds, limit, reason in limits:
+            if not holds(value, limit):
+                raise DecodeError(reason)
+        return value
+
+    return read
+
+
+def _one_of(values: Sequence[Any]) -> str:
+    listed = ", ".join(msgspec.json.encode(value).decode() for value in values[:8])
+    return f"expected {'one of ' * (len(values) > 1)}{listed}{', ...' * (len(values) > 8)}"
+
+
+def _literal(values: Sequence[Any]) -> Reader:
+    def read(value: Any) -> Any:
+        for known in values:
+            if value == known and isinstance(value, bool) == isinstance(known, bool):
+                return known
+        raise DecodeError(_one_of(values))
+
+    return read
+
+
+def _array(item: Reader, skip: bool) -> Reader:
+    def read(value: Any) -> Any:
+        if type(value) is not list:
+            raise _expected(list, value)
+        items = []
+        for index, each in enumerate(value):
+            try:
+                items.append(item(each))
+            except DecodeError as error:
+                if not skip:
+                    raise _under(index, error) from None
+        return items
+
+    return read
+
+
+def _map(item: Reader) -> Reader:
+    def read(value: Any) -> Any:
+        if type(value) is not dict:
+            raise _expected(dict, value)
+        items = {}
+        for key, each in value.items():
+            try:
+                items[key] = item(each)
+            except DecodeError as error:
+                raise _under(foreign.safe_step(key), error) from None
+        return items
+
+    return read
+
+
+def _union(members: Sequence[Any], strict: bool, skip: bool) -> Reader:
+    if NoneType in members:
+        rest = _union([member for member in members if member is not NoneType], strict, skip)
+        return lambda value: None if value is None else rest(value)
+    if str in members:
+        members = [m for m in members if get_origin(m) is not Literal or {*map(type, get_args(m))} != {str}]
+    return _by_tag([(_constants(member), reader(member, strict, skip)) for member in members])
+
+
+def _constants(hint: Any) -> dict[str, Any]:
+    cls = hint.acp_twin() if hasattr(hint, "acp_twin") else hint
+    return dict(_rules(cls)[0].constants) if isinstance(cls, type) and issubclass(cls, GENERATED) else {}
+
+
+def _by_tag(members: Sequence[tuple[dict[str, Any], Reader]]) -> Reader:
+    """Choose by one tag at a time. A known tag settles the variant, whether or not the rest fits (DEC-4)."""
+    key = next((key for tags, _ in members for key in tags), None)
+    if key is None or len(members) == 1:
+        return _first_fit([read for _, read in members])
+    groups: dict[Any, list[tuple[dict[str, Any], Reader]]] = {}
+    for tags, read in members:
+        groups.setdefault(tags.get(key, _OMITTED), []).append(({k: v for k, v in tags.items() if k != key}, read))
+    readers = {tag: _by_tag(group) for tag, group in groups.items()}
+    fallback = readers.pop(_OMITTED, None)
+    reason = _one_of(list(readers))
+
+    def choose(value: Any) -> Any:
+        tag = value.get(key) if type(value) is dict else None
+        if chosen := (readers.get(tag) if isinstance(tag, str | int) else None) or fallback:
+            return chosen(value)
+        raise DecodeError(reason, (key,)) if type(value) is dict else _expected(dict, value)
+
+    return choose
+
+
+def _first_fit(readers: Sequence[Reader]) -> Reader:
+    def read(value: Any) -> Any:
+        errors = []
+        for each in readers:
+            try:
+                return each(value)
+            except DecodeError as error:
+                errors.append(error)
+        raise max(errors, key=lambda error: len(error.path))
+
+    return readers[0] if len(readers) == 1 else read
+
+
+def _rules(cls: type) -> tuple[Rules, dict[str, Any]]:
+    """A class's rules, and its package's whole unions. A user's subclass has those of the class that it extends."""
+    for base in cls.__mro__:
+        if base.__module__.endswith("._structs"):
+            rules = sibling(base.__module__, "_rules").RULES.get(base, Rules())
+            return rules, vars(sibling(base.__module__, "_aliases"))
+    return Rules(), {}
+
+
+def _default_on_error(inner: Reader, fallback: Callable[[], Any]) -> Reader:
+    """An invalid value counts as omitted, and never as null, which would clear a patch field."""
+
+    def read(value: Any) -> Any:
+        try:
+            return inner(value)
+        except DecodeError:
+            return fallback()
+
+    return read
+
+
+def _default_on_null(inner: Reader, empty: Callable[[], Any]) -> Reader:
+    """Null is the empty list or map. Any other invalid value still fails."""
+    return lambda value: inner(empty() if value is None else value)
+
+
+def _not_null(inner: Reader) -> Reader:
+    def read(value: Any) -> Any:
+        if value is None:
+            raise DecodeError("expected a value or no member at all, got null")
+        return inner(value)
+
+    return read
+
+
+def _empty(hint: Any) -> Callable[[], Any] | None:
+    """What makes an empty value of a list or map type."""
+    if get_origin(hint) in (Annotated, Union, UnionType):
+        return _empty(get_args(hint)[0])
+    makers: dict[Any, Callable[[], Any]] = {list: list, Sequence: list, dict: dict, Mapping: dict}
+    return makers.get(get_origin(hint))
+
+
+class _Object:
+    """Reads one generated class. Its members are looked at on first use, so types may be recursive."""
+
+    def __init__(self, cls: type, strict: bool) -> None:
+        self.cls = cls
+        self.strict = strict
+        self.members: dict[str, tuple[str, Reader]] | None = None
+
+    def _prepare(self) -> dict[str, tuple[str, Reader]]:
+        self.rules, aliases = rules, _ = _rules(self.cls)
+        self.guarded = bool(rules.reserved or rules.implied or rules.forbidden or rules.conditions)
+        self.open = issubclass(self.cls, OpenModel)
+        hints = get_type_hints(self.cls, localns=aliases, include_extras=True)
+        fields = foreign.struct_fields(layout(self.cls))
+        self.required = [wire for _, wire, required in fields if required]
+        self.members = {wire: (name, self._member(wire, hints[name], required)) for name, wire, required in fields}
+        return self.members
+
+    def _member(self, wire: str, hint: Any, required: bool) -> Reader:
+        rules = self.rules
+        if self.strict:
+            return _not_null(reader(hint, True)) if wire in rules.not_null else reader(hint, True)
+        read, empty = reader(hint, False, wire in rules.skip_invalid_items), _empty(hint)
+        if wire in rules.default_on_null and empty:
+            read = _default_on_null(read, empty)
+        if wire in rules.default_on_error and (fallback := empty if required else lambda: _OMITTED):
+            read = _default_on_error(read, fallback)
+        return read
+
+    def read(self, value: Any) -> Any:
+        if type(value) is not dict:
+            raise _expected(dict, value)
+        members = self._prepare() if self.members is None else self.members
+        rules = self.rules
+        for key, constant in rules.constants.items():
+            if value.get(key) != constant or type(value[key]) is not type(constant):
+                raise DecodeError(_one_of([constant]), (key,))
+        if self.guarded:
+            self._guard(value)
+        for key in self.required:
+            if key not in value:
+                raise DecodeError("a required member is missing", (key,))
+        if rules.only_with:
+            idle = [key for key, (other, tags) in rules.only_with.items() if value.get(other) not in tags]
+            members = {key: member for key, member in members.items() if key not in idle}
+        fields = {}
+        for key, item in value.items():
+            if member := members.get(key):
+                try:
+                    item = member[1](item)
+                except DecodeError as error:
+                    raise _under(key, error) from None
+                if item is not _OMITTED:
+                    fields[member[0]] = item
+        if self.open and self._keeps_extra(value):
+            fields["extra"] = {k: v for k, v in value.items() if k not in members and k not in rules.constants}
+        return self.cls(**fields)
+
+    def _keeps_extra(self, value: dict[str, Any]) -> bool:
+        if self.rules.open_unless is None:
+            return True
+        key, known = self.rules.open_unless
+        return type(value.get(key)) is str and value[key] not in known
+
+    def _guard(self, value: dict[str, Any]) -> None:
+        rules = self.rules
+        for key, tags in rules.reserved.items():
+            if value.get(key) in tags:
+                raise DecodeError("this tag belongs to another variant", (key,))
+        for key, tag in rules.implied.items():
+            if value.get(key, tag) != tag:
+                raise DecodeError("no variant has this tag", (key,))
+        for key in rules.forbidden:
+            if key in value:
+                raise DecodeError("this member is not allowed here", (key,))
+        for key, hint, other, needed in rules.conditions:
+            if key in value and (self.strict or other not in rules.default_on_error) and _fits(value[key], hint):
+                if other not in value or not _fits(value[other], needed, self.strict):
+                    raise DecodeError(f"a valid value is required with this {key}", (other,))
+
+
+def _fits(value: Any, hint: Any, strict: bool = True) -> bool:
+    try:
+        reader(hint, strict)(value)
+    except DecodeError:
+        return False
+    return True
