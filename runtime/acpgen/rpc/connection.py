@@ -6,13 +6,13 @@ from contextvars import copy_context
 from copy import copy
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import anyio
 
 from acpgen.rpc import codec
 from acpgen.rpc.backend import Work, current_backend
-from acpgen.rpc.envelope import CANCEL, CancelParams, NotificationOut, RequestOut
+from acpgen.rpc.envelope import CANCEL, CancelParams, Envelope, NotificationOut, RequestOut
 from acpgen.rpc.errors import CapabilityError, ConnectionClosed, LimitError, UsageError, ungrouped
 from acpgen.rpc.gates import Gates, explain
 from acpgen.rpc.handler import C, Handler, check_extension
@@ -31,8 +31,19 @@ _SLICE = 0.001
 _encode = codec.ENCODER.encode
 
 
+class Tracer(Protocol):
+    """What `acpgen.otel` installs to see every request."""
+
+    async def calling(self, send: Callable[[str, Any], Awaitable[Any]], name: str, params: Any) -> Any: ...
+
+    def handling(self, request: Envelope, *, known: bool) -> Callable[[int | None], None]:
+        """Called in the request's task. What it returns is called with the reply's error code, if it has one."""
+
+
 class Connection:
     """Made by `serve` and `connect`. Handlers and callers have it as `connection`."""
+
+    tracer: ClassVar[Tracer | None] = None
 
     def __init__(
         self,
@@ -102,8 +113,13 @@ class Connection:
             self._clear(method, params)
         return self.exchange(method.name, params)
 
-    async def exchange(self, name: str, params: Any) -> Any:
+    def exchange(self, name: str, params: Any) -> Awaitable[Any]:
         """Send a request with no checks, and return its undecoded result. Cancelling it tells the peer (RPC-9)."""
+        return (
+            self._exchange(name, params) if self.tracer is None else self.tracer.calling(self._exchange, name, params)
+        )
+
+    async def _exchange(self, name: str, params: Any) -> Any:
         if self.error:
             raise copy(self.error) from self.error.__cause__
         call_id = self._next_id

@@ -12,6 +12,8 @@ from acpgen.rpc.errors import Code
 
 RequestId = int | str | None
 CANCEL = "$/cancel_request"
+OPENERS = frozenset(["initialize", "proxy/initialize"])
+"""Known before any version is, and so before any generated table."""
 _ABSENT = Raw()
 
 

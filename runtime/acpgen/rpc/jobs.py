@@ -40,6 +40,7 @@ class Job(msgspec.Struct, eq=False):
     scope: "CancelScope | None" = None
     batch: "Batch | None" = None
     hooks: list[Callable[[], Awaitable[object]]] | None = None
+    on_answer: Callable[[int | None], None] | None = None
 
 
 handling: ContextVar[Note | Job | None] = ContextVar("acpgen_handling", default=None)

@@ -8,7 +8,7 @@ import msgspec
 
 from acpgen.rpc import codec
 from acpgen.rpc.connection import Connection
-from acpgen.rpc.envelope import Envelope, body
+from acpgen.rpc.envelope import OPENERS, Envelope, body
 from acpgen.rpc.errors import Code, DecodeError, RemoteError, RpcError, UsageError, VersionError
 from acpgen.rpc.gates import Gates, advertise
 from acpgen.rpc.handler import Handler, Offer, Route
@@ -50,12 +50,11 @@ class AgentHandshake:
         self._connection = connection
         self._makers = makers
         self._agents: dict[int, Handler[Any]] = {}
-        self._openers = {"initialize", "proxy/initialize"}
         self._running = self._ready = self._settled = False
         connection.responder.intercept = self._intercept
 
     def _intercept(self, message: Envelope) -> Route | None:
-        if message.method not in self._openers:
+        if message.method not in OPENERS:
             if self._running or not self._ready:  # NEG-6
                 raise RpcError(Code.INVALID_REQUEST, "initialize must succeed before any other request")
             self._settled = True

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from acpgen.rpc import codec
-from acpgen.rpc.envelope import Envelope, ErrorObject, ErrorOut, ResultOut, Unreadable, body
+from acpgen.rpc.envelope import OPENERS, Envelope, ErrorObject, ErrorOut, ResultOut, Unreadable, body
 from acpgen.rpc.errors import AcpError, Code, ConnectionClosed, DecodeError, EncodeError, RemoteError, RpcError
 from acpgen.rpc.gates import Gates, explain
 from acpgen.rpc.handler import Handler, Route
@@ -54,6 +54,9 @@ class Responder:
     async def run(self, job: Job) -> None:
         message = job.message
         handling.set(job)
+        if (tracer := self._connection.tracer) is not None and not job.answered and isinstance(message, Envelope):
+            route = self._requests.get(message.method)
+            job.on_answer = tracer.handling(message, known=route is not None or message.method in OPENERS)
         try:
             if isinstance(message, Unreadable):
                 self._answer_error(job, RpcError(message.code, message.reason))
@@ -137,11 +140,13 @@ class Responder:
         except AcpError as fault:
             log_failure("an error reply", fault)
             reply = codec.encode(ErrorOut(job.id, ErrorObject(_INTERNAL.code, _INTERNAL.message)))
-        self._answer(job, reply)
+        self._answer(job, reply, error.code)
 
-    def _answer(self, job: Job, reply: bytes) -> None:
+    def _answer(self, job: Job, reply: bytes, code: int | None = None) -> None:
         if not job.answered:
             job.answered = True
+            if job.on_answer is not None:
+                job.on_answer(code)
             try:
                 job.batch = self._connection.outbox.post(reply)
             except ConnectionClosed:

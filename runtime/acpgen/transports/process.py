@@ -36,6 +36,9 @@ class ChildProcess(Pipes):
         self._argv, self._env, self._cwd, self._on_stderr = argv, env, cwd, stderr
         self._process: Process | None = None
         self._tail: deque[str] = deque(maxlen=_STDERR_TAIL)
+        self._stderr_lines = LineReader(
+            _STDERR_LINE, self._take_stderr, lambda head, tail: self._take_stderr(head + b" [...] " + tail)
+        )
         self._left_alone = anyio.Event()
         self._exited, self._stderr_ended, self._gone = anyio.Event(), anyio.Event(), anyio.Event()
 
@@ -128,6 +131,7 @@ class ChildProcess(Pipes):
             return ProcessError(f"{self._argv[0]!r} {otherwise} but is still running", None, [*self._tail])
         with anyio.move_on_after(_EXIT_WAIT / 4):
             await self._stderr_ended.wait()
+        self._stderr_lines.end_line()
         how = f"exited with code {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
         return ProcessError(f"{self._argv[0]!r} {how}", code, [*self._tail])
 
@@ -160,11 +164,8 @@ class ChildProcess(Pipes):
         self._gone.set()
 
     async def _drain_stderr(self) -> None:
-        lines = LineReader(
-            _STDERR_LINE, self._take_stderr, lambda head, tail: self._take_stderr(head + b" [...] " + tail)
-        )
         try:
-            await self._stderr.read_lines(lines)
+            await self._stderr.read_lines(self._stderr_lines)
         finally:
             self._stderr_ended.set()
 

@@ -1,0 +1,267 @@
+"""Order, cancellation and backpressure (RPC-9, RPC-10)."""
+
+import anyio
+import pytest
+from anyio.lowlevel import checkpoint
+
+from acpgen import v1
+from acpgen.rpc import ConnectionClosed, LimitError, Limits
+from tests.support import (
+    Plain,
+    chunk,
+    connected,
+    notification,
+    prompt,
+    raw_agent,
+    raw_client,
+    request,
+    response,
+    say,
+)
+
+pytestmark = pytest.mark.anyio
+
+DONE = v1.PromptResponse(stop_reason="end_turn")
+READ = request("fs/read_text_file", {"sessionId": "s", "path": "/a"}, "read")
+
+
+def cancel(id):
+    return notification("$/cancel_request", {"requestId": id})
+
+
+class Streamer(Plain):
+    sent = 0
+
+    async def session_prompt(self, params):
+        for self.sent in range(int(params.prompt[0].text)):
+            await self.client.session_update(session_id="s", update=say(str(self.sent)))
+        return DONE
+
+
+class Slow(v1.Client):
+    def __init__(self):
+        self.seen = []
+        self.open = anyio.Event()
+
+    async def session_update(self, params):
+        await self.open.wait()
+        self.seen.append(params.update.content.text)
+
+    async def fs_read_text_file(self, params):
+        return v1.ReadTextFileResponse(content=",".join(self.seen))
+
+
+def stream(agent, count):
+    return agent.session_prompt(session_id="s", prompt=[v1.TextContent(text=str(count))])
+
+
+async def test_a_slow_client_slows_the_agent_and_gets_everything_before_the_result():
+    streamer, client = Streamer(), Slow()
+    async with connected(streamer, client, limits=Limits(max_incoming=10)) as agent, anyio.create_task_group() as tasks:
+
+        async def release():
+            await anyio.wait_all_tasks_blocked()
+            assert streamer.sent <= 11
+            client.open.set()
+
+        tasks.start_soon(release)
+        await stream(agent, 300)
+        assert client.seen == [str(n) for n in range(300)]
+
+
+async def test_a_request_starts_after_the_updates_before_it():
+    client = Slow()
+    client.open.set()
+    async with raw_agent(client, limits=Limits(order_timeout=60)) as (_, peer):
+        await peer.send(chunk("a"), chunk("b"), READ)
+        assert (await peer.next())["result"] == {"content": "a,b"}
+
+
+async def test_a_request_is_not_stuck_behind_a_stuck_handler():
+    async with raw_agent(Slow(), limits=Limits(order_timeout=0.01)) as (_, peer):
+        await peer.send(chunk("a"), READ)
+        assert (await peer.next())["result"] == {"content": ""}
+
+
+async def test_a_notification_handler_may_call_the_peer_which_may_call_back():
+    class Agent(Streamer):
+        async def session_new(self, params):
+            return v1.NewSessionResponse(
+                session_id=(await self.client.fs_read_text_file(session_id="s", path="/")).content
+            )
+
+    class Client(Slow):
+        async def session_update(self, params):
+            self.seen.append((await self.agent.session_new(cwd="/", mcp_servers=[])).session_id + "x")
+
+    client = Client()
+    async with connected(Agent, client, limits=Limits(max_incoming=2, order_timeout=600)) as agent:
+        await stream(agent, 3)
+    assert client.seen == ["x", "xx", "x,xxx"]
+
+
+async def test_a_caller_resumes_before_later_updates_are_handled():
+    client = Slow()
+    client.open.set()
+    async with raw_agent(client) as (agent, peer), anyio.create_task_group() as tasks:
+
+        async def answer():
+            for _ in range(20):
+                await peer.send(
+                    chunk("before"), response((await peer.next())["id"], {"sessionId": "s"}), chunk("after")
+                )
+
+        tasks.start_soon(answer)
+        for _ in range(20):
+            await agent.session_new(cwd="/", mcp_servers=[])
+            assert client.seen[-1] == "before"
+
+
+async def test_requests_start_in_order_run_together_and_wait_at_the_cap():
+    started, go = [], anyio.Event()
+
+    class Agent(Plain):
+        async def session_prompt(self, params):
+            started.append(int(params.prompt[0].text))
+            await go.wait()
+            return DONE
+
+    async with raw_client(Agent, limits=Limits(max_requests=20)) as peer:
+        await peer.send(*(prompt(str(n), n) for n in range(50)))
+        await anyio.wait_all_tasks_blocked()
+        assert started == list(range(20))
+        go.set()
+        assert sorted([(await peer.next())["id"] for _ in range(50)]) == started == list(range(50))
+
+
+async def test_cancelling_a_caller_cancels_the_handler_in_both_directions():
+    reading, stopped = anyio.Event(), anyio.Event()
+
+    class Agent(Plain):
+        async def session_prompt(self, params):
+            await self.client.fs_read_text_file(session_id="s", path="/")
+
+    class Client(v1.Client):
+        async def fs_read_text_file(self, params):
+            reading.set()
+            try:
+                await anyio.sleep_forever()
+            finally:
+                stopped.set()
+
+    async with connected(Agent, Client()) as agent:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(stream, agent, 0)
+            await reading.wait()
+            tasks.cancel_scope.cancel()
+        await stopped.wait()
+        assert (await agent.session_new(cwd="/", mcp_servers=[])).session_id == "s"
+
+
+@pytest.mark.parametrize("started", [True, False])
+async def test_a_cancelled_request_gets_exactly_one_response(started):
+    class Agent(Plain):
+        async def session_prompt(self, params):
+            await anyio.sleep_forever()
+
+    async with raw_client(Agent) as peer:
+        await peer.send(prompt("", "p"))
+        if started:
+            await anyio.wait_all_tasks_blocked()
+        reply = await peer.ask(cancel("p"))
+        assert (reply["id"], reply["error"]["code"]) == ("p", -32800)
+        await peer.send(cancel("p"))
+        assert await peer.until_probe() == []
+
+
+async def test_a_cancelled_handler_may_give_its_own_answer():
+    class Agent(Plain):
+        async def session_prompt(self, params):
+            try:
+                await anyio.sleep_forever()
+            except anyio.get_cancelled_exc_class():
+                return v1.PromptResponse(stop_reason="cancelled")
+
+    async with raw_client(Agent) as peer:
+        await peer.send(prompt(""))
+        await anyio.wait_all_tasks_blocked()
+        assert (await peer.ask(cancel(1)))["result"] == {"stopReason": "cancelled"}
+
+
+async def test_session_cancel_follows_its_prompt_and_passes_a_stuck_handler():
+    from tests.rpc.test_handlers import TICK
+
+    class Agent(Plain):
+        @TICK.handler
+        async def tick(self, params):
+            await anyio.sleep_forever()
+
+        async def session_prompt(self, params):
+            with anyio.CancelScope() as self.turn:
+                await anyio.sleep_forever()
+            return v1.PromptResponse(stop_reason="cancelled")
+
+        async def session_cancel(self, params):
+            self.turn.cancel()
+
+    async with raw_client(Agent, limits=Limits(order_timeout=600, close_grace=0.01)) as peer:
+        await peer.send(
+            notification(TICK.name, {"n": 1}), prompt(""), notification("session/cancel", {"sessionId": "s"})
+        )
+        assert (await peer.next())["result"] == {"stopReason": "cancelled"}
+
+
+async def test_a_flood_that_cannot_be_slowed_ends_the_connection_and_names_the_limit():
+    errors = []
+
+    class Client(v1.Client):
+        async def session_update(self, params):
+            with anyio.CancelScope(shield=True), pytest.raises(ConnectionClosed) as raised:
+                await self.agent.session_new(cwd="/", mcp_servers=[])
+            errors.append(str(raised.value))
+
+    async with raw_agent(Client(), limits=Limits(max_incoming=5, max_backlog=50)) as (agent, peer):
+        await peer.ask(chunk("first"))
+        await peer.send(*[chunk("more")] * 60)
+        await agent.connection.wait_closed()
+    assert len(errors) == 1
+    assert "Limits.max_backlog (50)" in errors[0]
+
+
+async def test_a_peer_that_sends_and_never_reads_is_closed():
+    limits = Limits(max_requests=4, max_incoming=4, stall_timeout=0.05, flush_timeout=0.01)
+    with pytest.raises(LimitError, match="stall_timeout"):
+        async with raw_client(Plain, limits=limits) as peer:
+            peer.full = True
+            await peer.send(*(request("nothing", id=id) for id in range(20)))
+            await anyio.sleep_forever()
+
+
+async def test_messages_of_senders_that_gave_up_do_not_pile_up():
+    async with raw_agent(v1.Client()) as (agent, peer):
+        peer.full = True
+        for _ in range(50):
+            for send in (lambda: agent.session_cancel(session_id="s"), lambda: stream(agent, 1)):
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(send)
+                    await checkpoint()
+                    tasks.cancel_scope.cancel()
+        peer.read_again()
+        assert len(await peer.until_probe()) <= 4
+
+
+async def test_updates_already_received_are_handled_before_calls_fail():
+    client = Slow()
+    async with raw_agent(client) as (agent, peer), anyio.create_task_group() as tasks:
+
+        async def leave():
+            await peer.next()
+            await peer.send(chunk("a"), chunk("b"))
+            await peer.transport.aclose()
+            await anyio.wait_all_tasks_blocked()
+            client.open.set()
+
+        tasks.start_soon(leave)
+        with pytest.raises(ConnectionClosed):
+            await stream(agent, 1)
+        assert client.seen == ["a", "b"]
