@@ -1,0 +1,165 @@
+"""What `acpgen run` prints when it is piped, and what that shares with the terminal's display."""
+
+import re
+import sys
+import threading
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+import click
+
+from acpgen import v2
+from acpgen.client import Decision, Permission, Session, allow_all, blocking
+from acpgen.client.records import text_of
+from acpgen.client.settings import Elicitor
+from acpgen.rpc import codec
+from acpgen.rpc.errors import printable
+
+_TICK = 0.08
+_NEEDS_CARE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]").search
+
+
+class Prose:
+    """Makes streamed text safe for a terminal. A carriage return passes only before a line feed."""
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def safe(self, text: str) -> str:
+        if not self._held and not _NEEDS_CARE(text):
+            return text
+        text = self._held + text
+        text, self._held = (text[:-1], "\r") if text.endswith("\r") else (text, "")
+        return "\r\n".join(map(printable, text.split("\r\n")))
+
+    def rest(self) -> str:
+        held, self._held = self._held, ""
+        return printable(held)
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+class Output:
+    """`update` and `permission` run in the client's thread, `tick` in another, and the rest in the main one."""
+
+    elicitor: Elicitor | None = None
+
+    def __init__(self, permissions: str) -> None:
+        self._permissions = permissions
+        self._in_turn = False
+        self._stopped = threading.Event()
+        self._ticker = threading.Thread(target=self._keep_ticking, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._ticker.start()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._stopped.set()
+        self._ticker.join()
+
+    def _keep_ticking(self) -> None:
+        with suppress(OSError):  # The next write meets the same error, and reports it.
+            while not self._stopped.wait(_TICK):
+                self.tick()
+
+    def tick(self) -> None:
+        """A flush for each chunk would cost more than all the rest."""
+        sys.stdout.buffer.flush()
+
+    @contextmanager
+    def waiting(self, what: str) -> Iterator[None]:
+        yield
+
+    @contextmanager
+    def turn(self, session: blocking.Session) -> Iterator[None]:
+        self._in_turn = True
+        try:
+            yield
+        finally:
+            self._in_turn = False
+            self.finish()
+
+    def finish(self) -> None:
+        sys.stdout.buffer.flush()
+
+    def update(self, session: Session, update: v2.SessionUpdate) -> None:
+        raise NotImplementedError
+
+    def permission(self, permission: Permission) -> Decision | Awaitable[Decision]:
+        if self._permissions == "allow":
+            return allow_all(permission)
+        self.note(f"Refused: {one_line(permission.title)} (to allow it, pass --permissions allow)")
+        return False
+
+    def note(self, text: str) -> None:
+        click.echo(printable(text), err=True)
+
+    def interrupted(self) -> None:
+        self.note("Cancelling. Press Ctrl+C again to quit.")
+
+    def ended(self, session_id: str, reason: str | None) -> None:
+        if reason not in ("end_turn", None):
+            self.note(f"Stopped: {reason}")
+
+    def greet(self, info: v2.Implementation | None, protocol: int, session_id: str) -> None:
+        pass
+
+    def next_prompt(self) -> str | None:
+        return None
+
+
+class Text(Output):
+    """The agent's text alone. A pipe often ends at a terminal, so control characters are spelled out here too."""
+
+    def __init__(self, permissions: str) -> None:
+        super().__init__(permissions)
+        self._prose = Prose()
+        self._write = sys.stdout.buffer.write
+        self._last = "\n"
+
+    def update(self, session: Session, update: v2.SessionUpdate) -> None:
+        if not self._in_turn or session.parent is not None:
+            return
+        if type(update) is v2.AgentMessageChunk:
+            if type(block := update.content) is v2.TextContent and (text := self._prose.safe(block.text)):
+                self._last = text
+                self._write(text.encode())
+        elif type(update) is v2.AgentMessage and update.content:
+            self.finish()  # A message that the agent rewrites cannot be taken back, so it is printed again.
+            self._last = self._prose.safe(text_of(update.content))
+            self._write(self._last.encode())
+        elif type(update) is v2.Notice and update.severity != "info":
+            self.note(one_line(f"{update.severity}: {update.title} {update.description or ''}"))
+
+    def ended(self, session_id: str, reason: str | None) -> None:
+        self.finish()
+        super().ended(session_id, reason)
+
+    def finish(self) -> None:
+        if (rest := self._prose.rest()) or not self._last.endswith("\n"):
+            self._write(f"{rest}\n".encode())
+        self._last = "\n"
+        super().finish()
+
+
+class JsonLines(Output):
+    """A line for each update, in v2's form, and a last one with the stop reason."""
+
+    _UNESCAPED = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
+    """The control characters that JSON lets stand."""
+
+    def update(self, session: Session, update: v2.SessionUpdate) -> None:
+        self._line({"sessionId": session.id, "update": update})
+
+    def ended(self, session_id: str, reason: str | None) -> None:
+        self._line({"sessionId": session_id, "stopReason": reason})
+
+    def _line(self, value: object) -> None:
+        line = codec.encode(value)
+        if not line.isascii() or 0x7F in line:
+            line = self._UNESCAPED.sub(lambda found: b"\\u%04x" % found[0][-1], line)
+        sys.stdout.buffer.write(line + b"\n")

@@ -1,0 +1,201 @@
+"""What a v1 agent sends, as v2 would say it (MAP-1 to MAP-11). Everything above this module knows only v2."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from acpgen import v1, v2
+from acpgen.rpc import codec
+
+_TextV1, _TextV2 = v1.TextContent, v2.TextContent
+_CHUNKS: dict[type, Callable[..., v2.SessionUpdate]] = {
+    v1.UserMessageChunk: v2.UserMessageChunk,
+    v1.AgentMessageChunk: v2.AgentMessageChunk,
+    v1.AgentThoughtChunk: v2.AgentThoughtChunk,
+}
+_numbers = count(1)
+
+
+def recast(value: Any, hint: Any) -> Any:
+    """A value as the other version's type, where both have the same JSON."""
+    return codec.decode(codec.encode(value), hint)
+
+
+def new_message_id() -> str:
+    return f"acpgen-{next(_numbers)}"
+
+
+class Lifter:
+    """Lifts the updates of one session."""
+
+    def __init__(self) -> None:
+        self._kind: type | None = None
+        self._message_id = ""
+        self._options: Sequence[v2.SessionConfigOption] = ()
+        self._modes: v1.SessionModeState | None = None
+        self._tool_calls: set[str] = set()
+
+    def end_message(self) -> None:
+        self._kind = None
+
+    def update(self, update: Any) -> v2.SessionUpdate:
+        kind = type(update)
+        if (chunk := _CHUNKS.get(kind)) is None:
+            return self._other(update)
+        if (message_id := update.message_id) is not None:
+            self._kind, self._message_id = kind, message_id
+        elif kind is not self._kind:  # MAP-5
+            self._kind, self._message_id = kind, new_message_id()
+        block = update.content
+        if type(block) is _TextV1 and block.annotations is None and block.meta is None and update.meta is None:
+            return chunk(message_id=self._message_id, content=_TextV2(text=block.text))
+        return chunk(message_id=self._message_id, content=_block(block), meta=update.meta)
+
+    def _other(self, update: v1.SessionUpdate) -> v2.SessionUpdate:
+        lifted: v2.SessionUpdate
+        match update:
+            case v1.ToolCallUpdate():
+                lifted = v2.ToolCallUpdate(**_tool_fields(update, UNSET))
+            case v1.ToolCall():
+                # It creates, so nothing is kept of an earlier call with the same id.
+                again = update.tool_call_id in self._tool_calls
+                self._tool_calls.add(update.tool_call_id)
+                self.end_message()
+                lifted = v2.ToolCallUpdate(**_tool_fields(update, None if again else UNSET))
+            case v1.Plan():  # MAP-7
+                plan = {**codec.to_wire(update), "type": "items", "planId": "main"}
+                lifted = v2.PlanUpdate(plan=codec.from_wire(plan, v2.PlanItems))
+            case v1.AvailableCommandsUpdate():
+                wire = codec.to_wire(update)
+                for command in wire["availableCommands"]:  # MAP-1
+                    command["type"] = "command"
+                    command.get("input", {})["type"] = "text"
+                lifted = codec.from_wire(wire, v2.AvailableCommandsUpdate)
+            case v1.ConfigOptionUpdate():
+                lifted = self.options(update.config_options)
+                lifted.meta = update.meta
+            case v1.CurrentModeUpdate():
+                lifted = self.mode(update.current_mode_id)
+            case v1.UsageUpdate():
+                lifted = recast(update, v2.UsageUpdate)
+                if update.cost is None:  # v1's is a snapshot.
+                    lifted.cost = None
+            case _:
+                lifted = recast(update, v2.SessionUpdate)
+        return lifted
+
+    @property
+    def has_legacy_mode(self) -> bool:
+        """Whether the mode option stands for v1's `modes`, and so is set by `session/set_mode`."""
+        return self._modes is not None and all(option.category != "mode" for option in self._options)
+
+    def options(
+        self, options: Sequence[v1.SessionConfigOption] | None, modes: v1.SessionModeState | None = None
+    ) -> v2.ConfigOptionUpdate:
+        self._options, self._modes = [_option(option) for option in options or ()], modes or self._modes
+        return self._all_options()
+
+    def mode(self, mode_id: str) -> v2.ConfigOptionUpdate:
+        self._modes = self._modes and replace(self._modes, current_mode_id=mode_id)
+        self._options = [
+            replace(option, current_value=mode_id)
+            if isinstance(option, v2.SessionConfigSelect) and option.category == "mode"
+            else option
+            for option in self._options
+        ]
+        return self._all_options()
+
+    def _all_options(self) -> v2.ConfigOptionUpdate:
+        if self._modes is None or not self.has_legacy_mode:
+            return v2.ConfigOptionUpdate(config_options=self._options)
+        mode = v2.SessionConfigSelect(  # MAP-11
+            config_id="mode" if all(option.config_id != "mode" for option in self._options) else "_mode",
+            name="Mode",
+            category="mode",
+            current_value=self._modes.current_mode_id,
+            options=[
+                v2.SessionConfigSelectOption(value=each.id, name=each.name, description=each.description)
+                for each in self._modes.available_modes
+            ],
+        )
+        return v2.ConfigOptionUpdate(config_options=[mode, *self._options])
+
+
+def _block(block: v1.ContentBlock) -> v2.ContentBlock:
+    if type(block) is _TextV1 and block.annotations is None:
+        return _TextV2(text=block.text, meta=block.meta)
+    lifted: v2.ContentBlock = recast(block, v2.ContentBlock)
+    return lifted
+
+
+def _tool_fields(call: v1.ToolCall | v1.ToolCallUpdateFields, absent: Any) -> dict[str, Any]:
+    """In v1 a null changes nothing, where in v2 it would clear (MAP-6)."""
+    fields = {name: absent if (value := getattr(call, name)) is None else value for name in call.__struct_fields__}
+    if call.content:
+        fields["content"] = [_tool_content(item) for item in call.content]
+    if call.locations:
+        fields["locations"] = [
+            v2.ToolCallLocation(path=each.path, line=each.line, meta=each.meta) for each in call.locations
+        ]
+    return fields
+
+
+def _tool_content(item: v1.ToolCallContent) -> v2.ToolCallContent:
+    if isinstance(item, v1.Content):
+        return v2.Content(content=_block(item.content), meta=item.meta)
+    if isinstance(item, v1.Diff):
+        from acpgen.agent.diffs import git_patch
+
+        change = v2.AddDiffChange if item.old_text is None else v2.ModifyDiffChange
+        texts = {"oldText": item.old_text, "newText": item.new_text}
+        return v2.Diff(  # MAP-8. A patch cannot give the texts back, so they are kept beside it.
+            changes=[change(path=item.path, file_type="text")],
+            patch=v2.DiffPatch(format="git_patch", text=git_patch(item.path, item.old_text, item.new_text)),
+            meta={**(item.meta or {}), "acpgen/v1": texts},
+        )
+    lifted: v2.ToolCallContent = recast(item, v2.ToolCallContent)
+    return lifted
+
+
+def _option(option: v1.SessionConfigOption) -> v2.SessionConfigOption:
+    wire = _renamed(codec.to_wire(option), "id", "configId")
+    if "options" in wire:
+        wire["options"] = [_renamed(each, "group", "groupId") for each in wire["options"]]
+    lifted: v2.SessionConfigOption = codec.from_wire(wire, v2.SessionConfigOption)
+    return lifted
+
+
+def permission_request(request: v1.RequestPermissionRequest, known_title: str | None) -> v2.RequestPermissionRequest:
+    """MAP-10."""
+    return v2.RequestPermissionRequest(
+        session_id=request.session_id,
+        title=request.tool_call.title or known_title or "A tool call",
+        subject=v2.ToolCallPermissionSubject(
+            tool_call=v2.ToolCallUpdateFields(**_tool_fields(request.tool_call, UNSET))
+        ),
+        options=[recast(option, v2.PermissionOption) for option in request.options],
+        meta=request.meta,
+    )
+
+
+def elicitation(request: v1.CreateElicitationRequest) -> v2.CreateElicitationRequest:
+    wire = codec.to_wire(request)
+    if wire["mode"] == "form":
+        wire["requestedSchema"] = {"type": "object", "properties": {}} | wire["requestedSchema"]
+    lifted: v2.CreateElicitationRequest = codec.from_wire(wire, v2.CreateElicitationRequest)
+    return lifted
+
+
+def auth_method(method: v1.AuthMethod) -> v2.AuthMethod:
+    wire = {"type": "agent", **_renamed(codec.to_wire(method), "id", "methodId")}
+    if "env" in wire:
+        wire["env"] = [{"name": name, "value": value} for name, value in wire["env"].items()]
+    lifted: v2.AuthMethod = codec.from_wire(wire, v2.AuthMethod)
+    return lifted
+
+
+def _renamed(wire: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
+    return {new if key == old else key: value for key, value in wire.items()}

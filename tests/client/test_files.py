@@ -1,0 +1,117 @@
+import os
+import stat
+
+import pytest
+
+from acpgen.client import Files
+from tests.client.wire import wired
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+async def wire(tmp_path):
+    for name in ("work", "extra", "work-secret"):
+        (tmp_path / name).mkdir()
+    hello = {"agentCapabilities": {"sessionCapabilities": {"additionalDirectories": {}}}}
+    setup = {"cwd": tmp_path / "work", "additional_directories": [tmp_path / "extra"]}
+    async with wired(1, hello, setup=setup, files=Files(max_bytes=100)) as (wire, _):
+        yield wire
+
+
+async def read(wire, path, **params):
+    answer = await wire.call("fs/read_text_file", path=str(path), **params)
+    return answer["result"]["content"] if "result" in answer else answer["error"]
+
+
+async def write(wire, path, content):
+    return (await wire.call("fs/write_text_file", path=str(path), content=content)).get("error")
+
+
+async def test_lines_and_their_endings_pass_unchanged(wire, tmp_path):
+    path, content = tmp_path / "extra" / "new" / "file", "one\r\ntwo\x0c\u2028\rstill two\n\nfour"
+    assert await write(wire, path, content) is None
+    assert path.read_bytes() == content.encode()
+    assert await read(wire, path) == content
+    assert await read(wire, path, line=2, limit=2) == "two\x0c\u2028\rstill two\n\n"
+    assert [await read(wire, path, **part) for part in ({"line": 4}, {"line": 9}, {"limit": 0})] == ["four", "", ""]
+
+
+async def test_a_write_replaces_the_file_whole_and_keeps_its_mode_and_mark(wire, tmp_path):
+    path, link = tmp_path / "work" / "script", tmp_path / "work" / "link"
+    path.write_bytes(b"\xef\xbb\xbfold")
+    path.chmod(0o750)
+    link.symlink_to(path)
+    assert await read(wire, link) == "old"
+    with path.open("rb") as reader:
+        assert await write(wire, link, "new") is None
+        assert reader.read() == b"\xef\xbb\xbfold"
+    assert (path.read_bytes(), stat.S_IMODE(path.stat().st_mode), link.is_symlink()) == (
+        b"\xef\xbb\xbfnew",
+        0o750,
+        True,
+    )
+    assert sorted(os.listdir(path.parent)) == ["link", "script"]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "work-secret/key",
+        "work/../work-secret/key",
+        "work/file-link",
+        "work/folder-link/key",
+        "work/dangling",
+        "work/folder-link/../x",
+    ],
+)
+async def test_nothing_outside_the_folders_is_reached(wire, tmp_path, path):
+    secret = tmp_path / "work-secret"
+    (secret / "key").write_text("secret")
+    for name, target in {"file-link": secret / "key", "folder-link": secret, "dangling": secret / "new"}.items():
+        (tmp_path / "work" / name).symlink_to(target)
+    for error in (await read(wire, f"{tmp_path}/{path}"), await write(wire, f"{tmp_path}/{path}", "x")):
+        assert "outside the session's folders" in error["message"]
+    assert (os.listdir(secret), (secret / "key").read_text()) == (["key"], "secret")
+
+
+async def test_a_link_that_appears_after_the_check_is_not_followed(tmp_path):
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside" / "key").write_text("secret")
+    (tmp_path / "swapped").symlink_to(tmp_path / "outside")
+    for attempt in (
+        Files().read(tmp_path / "swapped" / "key", 1, None),
+        Files().write(tmp_path / "swapped" / "key", "x"),
+    ):
+        with pytest.raises(NotADirectoryError):
+            await attempt
+
+
+async def test_bad_files_get_errors_that_name_the_cause(wire, tmp_path):
+    work = tmp_path / "work"
+    (work / "latin").write_bytes(b"caf\xe9")
+    (work / "big").write_text("x" * 200 + "\nend")
+    os.mkfifo(work / "pipe")
+    assert (await read(wire, work / "none"))["code"] == -32002
+    causes = {
+        work / "latin": "UTF-8",
+        work / "big": "max_bytes",
+        work / "pipe": "regular",
+        work: "directory",
+        "rel": "absolute",
+    }
+    for path, cause in causes.items():
+        assert cause in (await read(wire, path))["message"]
+    assert await read(wire, work / "big", line=2) == "end"
+    assert await write(wire, work / "pipe", "x") is not None
+
+
+async def test_files_can_be_read_only(tmp_path):
+    async with wired(1, setup={"cwd": tmp_path}, files=Files(writable=False)) as (wire, _):
+        assert wire.hello["params"]["clientCapabilities"]["fs"] == {"readTextFile": True}
+        assert (await write(wire, tmp_path / "x", "x"))["code"] == -32601

@@ -1,0 +1,73 @@
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+import pytest
+
+from acpgen.client import Terminals
+from tests.client.wire import wired
+
+pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "linux", reason="uses sh and /proc")]
+
+
+async def start(wire, script, **params):
+    answer = await wire.call("terminal/create", command="sh", args=["-c", script], **params)
+    return answer["result"]["terminalId"]
+
+
+async def finished(wire, script, **params):
+    terminal = await start(wire, script, **params)
+    await wire.call("terminal/wait_for_exit", terminalId=terminal)
+    return (await wire.call("terminal/output", terminalId=terminal))["result"]
+
+
+def alive(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
+async def test_a_command_runs_in_the_session_with_a_safe_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("SECRET", "key")
+    async with wired(1, setup={"cwd": tmp_path}, terminals=True) as (wire, session):
+        result = await finished(wire, 'pwd; cat; echo "$A$SECRET" >&2; exit 3', env=[{"name": "A", "value": "a"}])
+        assert result == {"output": f"{tmp_path}\na\n", "truncated": False, "exitStatus": {"exitCode": 3}}
+        [shown] = session.view.terminals.values()
+        assert (shown.text, shown.exit_status.exit_code) == (result["output"], 3)
+
+
+async def test_output_is_cut_from_the_start_at_a_character():
+    async with wired(1, terminals=Terminals(max_output_bytes=8)) as (wire, _):
+        assert (await finished(wire, "printf ééé", outputByteLimit=5))["output"] == "éé"
+        assert (await finished(wire, r"printf '\377\377\377'"))["output"] == "\ufffd\ufffd"
+        flood = await finished(wire, "head -c 3000000 /dev/zero; printf 12345678", outputByteLimit=10**9)
+        assert (flood["output"], flood["truncated"]) == ("12345678", True)
+
+
+@pytest.mark.parametrize("how", ["terminal/kill", "terminal/release", "session", "connection"])
+async def test_no_process_is_left(how):
+    script = "sleep 60 & a=$!; b=$(setsid sh -c 'sleep 60 >/dev/null 2>&1 & echo $!'); echo $$ $a $b; wait"
+    async with wired(1, terminals=True) as (wire, session):
+        terminal = await start(wire, script)
+        while not (pids := (await wire.call("terminal/output", terminalId=terminal))["result"]["output"].split()):
+            await anyio.sleep(0.01)
+        assert [*map(alive, pids)] == [True] * 3
+        if how == "session":
+            await session.close()
+        elif how != "connection":
+            await wire.call(how, terminalId=terminal)
+            after = await wire.call("terminal/wait_for_exit", terminalId=terminal)
+            assert after.get("result") == ({"signal": "SIGTERM"} if how == "terminal/kill" else None)
+    with anyio.fail_after(10):
+        while any(map(alive, pids)):
+            await anyio.sleep(0.01)
+
+
+async def test_refusals_name_the_cause(tmp_path):
+    async with wired(1, setup={"cwd": tmp_path}, terminals=Terminals(max_terminals=1)) as (wire, _):
+        for params, cause in [({"command": "echo hi"}, "no shell"), ({"command": "true", "cwd": "/"}, "outside")]:
+            assert cause in (await wire.call("terminal/create", **params))["error"]["message"]
+        await start(wire, "true")
+        assert "max_terminals" in (await wire.call("terminal/create", command="true"))["error"]["message"]
+        assert (await wire.call("terminal/output", terminalId="none"))["error"]["code"] == -32002
