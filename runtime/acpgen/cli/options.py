@@ -1,0 +1,19 @@
+"""What several commands have in common."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+LAUNCHER = {"allow_interspersed_args": False}
+"""Context settings by which everything from the agent's program on is the agent's, with or without `--`."""
+
+unstable_option = click.option("--unstable", is_flag=True, help="Check against the unstable schemas.")
+
+
+def log_to_stderr() -> None:
+    """Show the library's warnings, under the running command's name."""
+    logging.basicConfig(format=f"{click.get_current_context().command_path}: %(message)s")

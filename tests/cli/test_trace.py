@@ -1,0 +1,140 @@
+import json
+import random
+import signal
+import stat
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from acpgen.trace import TraceWriter, read_entries
+from tests.cli.commands import ACPGEN, PUPPET, Program, acpgen, lines, notification, request, wait_until_gone
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "trace.jsonl"
+
+
+def records(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def test_bytes_pass_unchanged(out):
+    odd = b'\xef\xbb\xbf{ "a" : 1.0 }\r\n\n\nnot json \xff\x00\n' + random.Random(0).randbytes(300_000) + b"no newline"
+    done = acpgen("trace", "--out", out, "--", "cat", stdin=odd)
+    assert (done.returncode, done.stdout) == (0, odd)
+    assert len(done.stderr.splitlines()) == 21
+    assert records(out)[1]["message"] == {"a": 1.0}
+
+
+def test_it_records_direction_time_and_message_at_once_and_privately(out):
+    with Program("trace", "--out", out, "--", *PUPPET) as editor:
+        answer = editor.call(0, "initialize", protocolVersion=1)
+        header, asked, answered = records(out)
+    assert header["acpgenTrace"] == 1
+    assert (asked["from"], asked["message"]) == ("client", request(0, "initialize", protocolVersion=1))
+    assert (answered["from"], answered["message"]) == ("agent", answer)
+    assert header["time"] <= asked["time"] <= answered["time"]
+    assert stat.S_IMODE(out.stat().st_mode) == 0o600
+
+
+def test_faults_are_noted_on_stderr(out):
+    said = lines(request(0, "initialize", protocolVersion=1), request(1, "session/new", cwd=5, mcpServers=[]))
+    done = acpgen("trace", "--out", out, *PUPPET, stdin=said)
+    assert b"from the client: session/new: expected a string, got an integer at $.params.cwd" in done.stderr
+
+
+def test_runs_at_once_share_a_file(out):
+    out.touch(0o644)
+    with Program("trace", "--out", out, *PUPPET) as first, Program("trace", "--out", out, *PUPPET) as second:
+        first.send(request(0, "_ignore"))
+        first.call(1, "_ping")
+        second.call(0, "_ping")
+    assert stat.S_IMODE(out.stat().st_mode) == 0o600
+    assert acpgen("validate", out).stdout.startswith(b"0 faults in 5 messages")
+
+
+def test_another_kind_of_file_is_left_alone(out):
+    out.write_text("my notes")
+    done = acpgen("trace", "--out", out, "cat")
+    assert (done.returncode, out.read_text()) == (1, "my notes")
+    assert b"is not a trace" in done.stderr
+
+
+def test_the_agents_exit_ends_it_with_that_status_and_stderr(out):
+    with Program("trace", "--out", out, *PUPPET) as editor:
+        editor.send(request(0, "_crash"))
+        assert editor.wait() == 3
+        assert editor.stderr.read() == b"last words\n"
+
+
+def test_a_grandchild_that_holds_the_pipe_does_not_keep_it_running(out):
+    with Program("trace", "--out", out, "sh", "-c", "exec 3<&0; cat <&3 4>&1 >/dev/null & echo {}") as editor:
+        assert editor.wait() == 0
+        assert editor.stdout.read() == b"{}\n"
+
+
+def test_a_signal_reaches_the_agent(out):
+    with Program("trace", "--out", out, *PUPPET) as editor:
+        pid = editor.call(0, "_ping")["result"]["pid"]
+        editor.terminate()
+        assert editor.wait() == 128 + signal.SIGTERM
+    wait_until_gone(pid)
+
+
+def test_a_full_disk_spares_the_conversation(out):
+    said = lines(*[notification("_tick", text="x" * 1000)] * 100)
+    limited = ["sh", "-c", 'ulimit -f 4; exec "$@"', "sh", *ACPGEN]
+    done = subprocess.run([*limited, "trace", "--out", out, "cat"], input=said, capture_output=True)
+    assert (done.returncode, done.stdout) == (1, said)
+    assert b"the trace stops here" in done.stderr
+
+
+def recorded(path, *said):
+    path.unlink(missing_ok=True)
+    writer = TraceWriter(path, "agent")
+    written = writer.record("client", said)
+    writer.close()
+    with path.open("rb") as source:
+        read = list(read_entries(source))
+    assert [(entry.message, entry.fault) for entry in read] == [(entry.message, entry.fault) for entry in written]
+    return read
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        rb'{"mcpServers":[{"env":[{"name":"KEY","value":"hunter2"}]}]}',
+        rb'{"mcpServers":[{"headers":[{"name":"Authorization","value":"Bearer hunter2"}]}]}',
+        rb'{"env":{"name":"hunter2"},"headers":["X: hunter2"]}',
+        rb'{"\u0065nv":"hunter2"}',
+        rb'{"env":[{"name":"KEY","value":"hunter2"}],"text":"\ud83d"}',
+        rb'{"env":[{"name":"KEY","value":"hunter2"}],"number":1e999}',
+        rb'{"env":[{"name":"KEY","value":"hunter2"}],"env":[]}',
+        rb'{"env":[{"name":"KEY","value":"hunter2"',
+        b"{'env': {'KEY': 'hunter2'}}",
+        b'{"env":"hunter2","text":"\xff"}',
+        b'{"env":"hunter2","deep":' + b"[" * 5000 + b"]" * 5000 + b"}",
+    ],
+    ids=lambda line: line[:60],
+)
+def test_credentials_are_masked(out, line):
+    assert len(recorded(out, line)) == 1
+    assert b"hunter2" not in out.read_bytes()
+
+
+def test_masking_keeps_names_and_forms(out):
+    form = {"properties": {"env": {"type": "string"}}}
+    [entry] = recorded(out, json.dumps({"env": [{"name": "KEY", "value": "v"}], "form": form}).encode())
+    assert json.loads(entry.message) == {"env": [{"name": "KEY", "value": "***"}], "form": form}
+
+
+PIECES = [b"{", b"}", b'"a"', b":", b",", b"1", b'"from":"agent"', b"\r", b'"\\ud800"', b"\xff", b"[", b"]", b'"env"']
+
+
+@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=8).map(b"".join), max_size=5))
+def test_any_line_makes_one_record_of_its_sender(tmp_path, said):
+    entries = recorded(tmp_path / "trace.jsonl", *said)
+    assert [entry.sender for entry in entries] == ["client" for line in said if line.strip()]
