@@ -1,0 +1,263 @@
+"""A session while it is open on a connection: the one way out for its updates, its replay, and its close."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from acpgen import v2
+from acpgen.agent.journal import Chunk, Journal, Stream, Update
+from acpgen.agent.session import Session
+from acpgen.agent.store import Entry, SessionLost, SessionRecord
+from acpgen.agent.turns import Turns
+from acpgen.agent.voice import FINAL, Voice
+from acpgen.rpc import codec
+from acpgen.rpc.errors import CapabilityError, UsageError
+from acpgen.rpc.log import log, log_failure
+
+if TYPE_CHECKING:
+    from acpgen.agent.sessions import Sessions
+
+_NOT_HISTORY = (v2.Notice, v2.AvailableCommandsUpdate, v2.SessionInfoUpdate)
+_WHOLE: dict[type, Any] = {
+    v2.UserMessageChunk: v2.UserMessage,
+    v2.AgentMessageChunk: v2.AgentMessage,
+    v2.AgentThoughtChunk: v2.AgentThought,
+}
+
+
+class Live:
+    def __init__(
+        self, sessions: "Sessions", record: SessionRecord, saved_state: Any, mcp_servers: Sequence[v2.McpServer]
+    ) -> None:
+        self._sessions = sessions
+        self.declared = declared = sessions.declared
+        self.peer = sessions.peer
+        self.connection = self.peer.connection
+        self.record = record
+        record.config = {
+            option_id: value if option.allows(value := record.config.get(option_id, "")) else option.default
+            for option_id, option in declared.options.items()
+        }
+        if saved_state is None:
+            state = declared.state()
+        else:
+            state = codec.decode(saved_state, declared.state) if declared.store.durable else saved_state
+        self.session: Session[Any] = Session(self, state, mcp_servers)
+        self.journal = Journal(declared.store, record, saved_state, self.connection.limits.max_message_bytes)
+        self.warned = sessions.warned
+        self.voice: Voice = sessions.voice(self)
+        self.turns = Turns(self)
+        self.changed = self.connection.backend.bell()
+        self.state: v2.StateUpdate = v2.IdleStateUpdate()
+        self.held = False
+        """Whether a replay is holding back live updates (SES-3)."""
+        self.closing = self.closed = False
+        self.lost: SessionLost | None = None
+        self._early: deque[Any] | None = deque()
+        """What waits for the response that opens the session."""
+        self._unfinished: set[str] = set()
+        self._lifespan: anyio.CancelScope | None = None
+        self._releasing = self._may_end = False
+        self._key = (get_ident(), record.id)
+        sessions.open[record.id] = declared.open_sessions[self._key] = self
+
+    # Sending
+
+    async def send(self, update: Update) -> None:
+        """Keep an update in the history, and send it in the connection's version."""
+        if self.held:
+            await self.until_free()
+        entry = None if isinstance(update, _NOT_HISTORY) else self.journal.entry(update)
+        messages = self.voice.translate(update)
+        if entry is not None:
+            self.journal.add(entry)
+            _track(self._unfinished, update)
+        await self.post(messages)
+
+    async def post(self, messages: Iterable[Any]) -> None:
+        """Send notifications that are in the connection's version already."""
+        if self.held:
+            await self.until_free()
+        if self.closed:  # SES-6
+            raise UsageError("this session is closed")
+        if self._early is not None:
+            self._early += messages
+        else:
+            for message in messages:
+                await self.connection.notify(self.voice.method, message)
+
+    async def report(self, state: v2.StateUpdate) -> None:
+        await self.until_free()
+        self.state = state
+        await self.post(self.voice.state(state))
+
+    def stream(self, kind: type[Chunk], message_id: str) -> Stream:
+        stream = Stream(kind, message_id)
+        [stream.params] = self.voice.translate(stream.chunk(v2.TextContent(text="")))
+        stream.block = stream.params.update.content
+        return stream
+
+    async def until_free(self) -> None:
+        while self.held:
+            await self.changed.wait()
+
+    async def announce(self) -> None:
+        """Once the client knows of the session, send what has waited for that."""
+        while self._early and not self.closed:
+            await self.connection.notify(self.voice.method, self._early.popleft())
+        self._early = None
+
+    # Saving
+
+    async def save(self, prompt: Entry | None = None) -> None:
+        try:
+            await self.journal.save(prompt)
+        except SessionLost as error:
+            self.lost = error
+            self.close()
+            raise
+
+    async def configure(self, option_id: str, value: str | bool) -> None:
+        config = self.record.config
+        before, config[option_id] = config[option_id], value
+        try:
+            await self.save()
+        except BaseException:
+            config[option_id] = before
+            raise
+
+    # Resuming
+
+    async def catch_up(self, *, replay: bool, length: int | None) -> None:
+        """Send what goes before a resume's response (SES-2, SES-3). `length` is None if it was open already."""
+        notify, voice = self.connection.notify, self._sessions.voice(self, replaying=True)
+        self.held = True
+        try:
+            if replay:
+                if length is None:
+                    self.journal.interrupt()
+                    await self.save()
+                await self._replay(voice, self.record.length if length is None else length)
+            state = v2.IdleStateUpdate() if isinstance(self.state, v2.IdleStateUpdate) else self.state
+            for message in voice.resumed(state, replayed=replay):
+                await notify(voice.method, message)
+        finally:
+            self.held = False
+            self.changed.ring()
+
+    async def _replay(self, voice: Voice, length: int) -> None:
+        async def tell(update: Update) -> None:
+            try:
+                messages = voice.translate(update)
+            except CapabilityError as error:
+                log.warning("left an update out of a replay: %s", error)
+            else:
+                for message in messages:
+                    await self.connection.notify(voice.method, message)
+
+        begun: set[tuple[type, str]] = set()
+        unfinished: set[str] = set()
+        start = 0
+        while page := await self.journal.read(start, length):
+            start += len(page)
+            for update in filter(None, page):
+                whole = _WHOLE.get(type(update), type(update))
+                if (message_id := getattr(update, "message_id", None)) and (whole, message_id) not in begun:
+                    begun.add((whole, message_id))
+                    if whole is not type(update):  # SES-4
+                        await tell(whole(message_id=message_id, content=[]))
+                _track(unfinished, update)
+                await tell(update)
+        if start < length:
+            raise SessionLost(self.record.id)
+        for tool_call_id in sorted(unfinished - self._unfinished):  # The process that ran them was killed.
+            await tell(v2.ToolCallUpdate(tool_call_id=tool_call_id, status="failed"))
+
+    # Life
+
+    async def enter(self) -> None:
+        """Run the agent's lifespan up to its yield, in a task that keeps it until the session closes."""
+        if (lifespan := self.declared.lifespan) is None:
+            return
+        outcome: list[Exception | None] = []
+        scope = self._lifespan = anyio.CancelScope()
+
+        async def keep() -> None:
+            try:
+                with scope:
+                    async with asynccontextmanager(lifespan)(self.session) as self.session.resources:
+                        outcome.append(None)
+                        self.changed.ring()
+                        while not self._may_end:
+                            await self.changed.wait()
+            except Exception as error:
+                if outcome:
+                    log_failure("a session's lifespan", error)
+                outcome.append(error)
+            finally:
+                self._lifespan = None
+                self.changed.ring()
+
+        self.connection.spawn(keep)
+        try:
+            while self._lifespan and not outcome:
+                await self.changed.wait()
+        finally:
+            if not outcome:
+                scope.cancel()
+        if failure := outcome[0] if outcome else SessionLost(self.record.id):
+            raise failure
+
+    def close(self, *, release: bool = True) -> None:
+        """Begin to close, from any task (SES-6). Without `release`, the store keeps it open for the next writer."""
+        if not self.closing:
+            self.closing, self._releasing = True, release
+            self.turns.cancel()
+            self.connection.spawn(self._close)
+
+    async def wait_closed(self) -> None:
+        while not self.closed:
+            await self.changed.wait()
+
+    async def _close(self) -> None:
+        with anyio.CancelScope(shield=True):
+            try:
+                while self.turns.queue:
+                    await self.changed.wait()
+                self._may_end = True
+                self.changed.ring()
+                if self._lifespan:
+                    self._lifespan.deadline = anyio.current_time() + self.connection.limits.close_grace
+                while self._lifespan:
+                    await self.changed.wait()
+                await self._put_away()
+            except Exception as error:
+                log_failure("closing a session", error)
+            finally:
+                self.closed = True
+                self.changed.ring()
+                if self._sessions.open.get(self.record.id) is self:
+                    del self._sessions.open[self.record.id]
+                if self.declared.open_sessions.get(self._key) is self:
+                    del self.declared.open_sessions[self._key]
+
+    async def _put_away(self) -> None:
+        try:
+            self.journal.keep_state(self.session.state)
+        finally:
+            try:
+                with suppress(SessionLost):
+                    if self.journal.unsaved and not self.lost:
+                        await self.journal.save()
+            finally:
+                if self._releasing:
+                    await self.declared.store.release(self.record)
+
+
+def _track(unfinished: set[str], update: Update) -> None:
+    if isinstance(update, v2.ToolCallUpdate) and update.status:
+        (unfinished.discard if update.status in FINAL else unfinished.add)(update.tool_call_id)
