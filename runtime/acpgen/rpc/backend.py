@@ -37,7 +37,10 @@ class Backend(ABC):
 
     @abstractmethod
     def spawn(self, work: Work, tasks: "TaskGroup", context: Context) -> None:
-        """Start a task in a copy of `context`. The owner must see to its end: `tasks` may not."""
+        """Start a task in a copy of `context`. `tasks` may not hold it.
+
+        So the work must wait only inside a cancel scope that its owner keeps, which also keeps the task alive.
+        """
 
     @abstractmethod
     async def while_readable(self, fd: int, read: Callable[[], bool]) -> None:
@@ -74,7 +77,6 @@ class _AsyncioBell(Bell):
 class _Asyncio(Backend):
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._tasks: set[asyncio.Task[None]] = set()
 
     def bell(self) -> Bell:
         return _AsyncioBell(self._loop)
@@ -84,15 +86,7 @@ class _Asyncio(Backend):
 
     def spawn(self, work: Work, tasks: "TaskGroup", context: Context) -> None:
         # Not loop.create_task: an eager task factory would run the handler inside the reader.
-        self._tasks.add(asyncio.Task(self._held(work), loop=self._loop, context=context.copy()))
-
-    async def _held(self, work: Work) -> None:
-        # The loop keeps only weak references to tasks. A done callback would cost one more turn of the loop.
-        task = asyncio.current_task(self._loop)
-        try:
-            await work()
-        finally:
-            self._tasks.discard(task)  # type: ignore[arg-type,unused-ignore]
+        asyncio.Task(work(), loop=self._loop, name="acpgen handler", context=context.copy())
 
     async def while_readable(self, fd: int, read: Callable[[], bool]) -> None:
         done = self._loop.create_future()

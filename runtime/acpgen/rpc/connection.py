@@ -77,7 +77,7 @@ class Connection:
         self.responder = Responder(self)
         self._scheduler = Scheduler(self)
         self._handlers: list[Handler[Any]] = []
-        self._cleared: dict[Method[Any], set[type]] = {}
+        self._cleared: dict[Method[Any], set[object]] = {}
         self._next_id = 0
         self._yield_at = 0.0
         self._max_bytes = self.limits.max_message_bytes
@@ -90,7 +90,8 @@ class Connection:
     # Sending
 
     async def notify(self, method: Notification[P], params: P) -> None:
-        if type(getattr(params, method.variant or "", None)) not in self._cleared.get(method, ()):
+        variant = method.variant
+        if (variant and type(getattr(params, variant, None))) not in self._cleared.get(method, ()):
             self._clear(method, params)
         message = self.encode(NotificationOut(method.name, params))
         if (batch := self.outbox.post(message)) is not None:
@@ -109,7 +110,7 @@ class Connection:
     def call_undecoded(self, method: Request[P, Any], params: P) -> Awaitable[Any]:
         if method.opens and self.handshake is not None:
             return self.handshake(method, params)
-        if type(None) not in self._cleared.get(method, ()):
+        if None not in self._cleared.get(method, ()):
             self._clear(method, params)
         return self.exchange(method.name, params)
 
@@ -172,7 +173,7 @@ class Connection:
         if not own or self.strict:
             return
         if not self.gates.shut(method) or (method.variant and self.gates.spares_variant(method, params)):
-            self._cleared.setdefault(method, set()).add(type(getattr(params, method.variant or "", None)))
+            self._cleared.setdefault(method, set()).add(method.variant and type(getattr(params, method.variant, None)))
 
     # Roles
 
