@@ -109,6 +109,9 @@ class Class:
     """The attribute for each of `constants`."""
     description: str = field(default="", compare=False)
 
+    def attributes(self) -> list[str]:
+        return [*self.tag_names.values(), *(each.name for each in self.fields.values())]
+
 
 @dataclass
 class Alias:
@@ -181,3 +184,11 @@ class Api:
         """The class that a type stands for, if it is just one."""
         first, *rest = self.members(type)
         return self.classes[first.name] if isinstance(first, Named) and not rest else None
+
+    def used_aliases(self) -> list[str]:
+        """The aliases that some field needs, each after those that it needs."""
+        used = {name for cls in self.classes.values() for each in cls.fields.values() for name in named_in(each.type)}
+        for alias in reversed(self.aliases.values()):
+            if alias.name in used:
+                used.update(name for member in alias.members for name in named_in(member))
+        return [name for name in self.aliases if name in used]

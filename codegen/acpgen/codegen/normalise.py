@@ -93,9 +93,9 @@ def _collect(defs: Definitions, objects: Objects) -> tuple[dict[str, Class], dic
             if [each.name for each in members] != [alias]:
                 union = tuple(Named(each.name) for each in members)
                 aliases[alias] = Alias(alias, union, defs[name].get("description", ""))
-    for alias in aliases.values():
-        if alias.name not in shapes and alias.name in exact:
-            alias.members = tuple(_retarget(member, exact.__getitem__) for member in alias.members)
+    for plain in aliases.values():
+        if plain.name not in shapes and plain.name in exact:
+            plain.members = tuple(_retarget(member, exact.__getitem__) for member in plain.members)
     return {name: _retargeted(each, exact.__getitem__) for name, each in classes.items()}, aliases, exact
 
 

@@ -31,7 +31,7 @@ class Objects:
     def _survey(self, node: Node, *, variant: bool) -> None:
         if variant:
             self._recognise(node)
-        included = list(schema.refs(node))
+        included = [self.defs.resolve(ref) for ref in schema.refs(node)]
         if variant and len(included) == 1:
             self.as_variant.update(included)
         else:
@@ -84,7 +84,7 @@ class Objects:
 
     def _expand(self, node: Node, name: str, *, variant: bool = False) -> list[Class]:
         shapes = [self._own(node, name)]
-        included = list(schema.refs(node))
+        included = [self.defs.resolve(ref) for ref in schema.refs(node)]
         for ref in included:
             parts = self.classes(ref)
             if variant and len(included) == 1 and self.lends_name(ref):
@@ -159,11 +159,11 @@ class Objects:
                 earlier = folded.fields.get(wire)
                 if key not in shape.constants or (earlier and earlier.type != field.type):
                     raise GenerateError(f"the variants of the optional tag {key!r} disagree about {wire!r}")
-                tags = (*(earlier.only_with[1] if earlier and earlier.only_with else ()), shape.constants[key])
-                folded.fields[wire] = replace(field, required=False, only_with=(key, tags))
+                chosen = (*(earlier.only_with[1] if earlier and earlier.only_with else ()), shape.constants[key])
+                folded.fields[wire] = replace(field, required=False, only_with=(key, chosen))
                 folded.open, folded.open_unless = True, (key, known)
                 if field.required:
-                    folded.conditions += (Condition(key, Choice(tags[-1:]), wire, field.type),)
+                    folded.conditions += (Condition(key, Choice(chosen[-1:]), wire, field.type),)
         name = names.pascal(key)
         enum = self.defs.add(shared.name + name if name in self.defs.taken else name, {"members": tuple(members)})
         folded.fields[key] = replace(shared.fields[key], type=enum)

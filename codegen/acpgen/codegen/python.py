@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from acpgen.codegen import names
@@ -10,8 +10,15 @@ from acpgen.codegen.model import Api, Choice, Class, Field, Limits, ListOf, MapO
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None", "any": "Any"}
 _META = {
-    **{"minimum": "ge", "maximum": "le", "exclusiveMinimum": "gt", "exclusiveMaximum": "lt", "pattern": "pattern"},
-    **{"minLength": "min_length", "minItems": "min_length", "maxLength": "max_length", "maxItems": "max_length"},
+    "minimum": "ge",
+    "maximum": "le",
+    "exclusiveMinimum": "gt",
+    "exclusiveMaximum": "lt",
+    "pattern": "pattern",
+    "minLength": "min_length",
+    "minItems": "min_length",
+    "maxLength": "max_length",
+    "maxItems": "max_length",
 }
 _RANGES: dict[Limits, str] = {
     (("minimum", 0),): "UInt",
@@ -26,10 +33,15 @@ def literal(value: Any) -> str:
     return ascii(value)
 
 
+def printable(text: str) -> str:
+    """Text with each control character but the newline spelt out, so that it can hide nothing from a reader."""
+    return "".join(each if each == "\n" or each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def docstring(*paragraphs: str, indent: int = 4) -> str:
     """A string literal that reads as the paragraphs, whatever they hold. Empty if they are."""
     text = "\n\n".join(paragraph.strip() for paragraph in paragraphs if paragraph.strip())
-    text = "".join(c if c == "\n" or (c.isprintable() and c != "\\") else ascii(c)[1:-1] for c in text)
+    text = printable(text).replace("\\", "\\\\")
     text = re.sub(r'"(?="|$)|^"', r'\\"', text)
     width = 114 - indent
     lines = [
@@ -41,21 +53,21 @@ def docstring(*paragraphs: str, indent: int = 4) -> str:
     return text and (f'"""{body}"""' if len(lines) == 1 else f'"""{body}\n{" " * indent}"""')
 
 
-def annotation(api: Api, type: Type, *, limits: bool = True, lists: bool = True) -> str:
-    """`limits` keeps constraints. Without `lists` the builtin is hidden by a field of its name."""
+def annotation(api: Api, type: Type, *, limits: bool = True, abstract: Container[str] = ()) -> str:
+    """`limits` keeps constraints. `abstract` names the builtin containers that must not be used."""
     if isinstance(type, Named):
         return type.name
     if isinstance(type, Choice):
         return f"Literal[{', '.join(map(literal, type.values))}]"
     if isinstance(type, ListOf | MapOf | Nullable):
-        item = annotation(api, type.item, limits=limits, lists=lists)
+        item = annotation(api, type.item, limits=limits, abstract=abstract)
         if isinstance(type, Nullable):
             return f"{item} | None"
         # Containers of unions are covariant, so that a `list[TextContent]` is a prompt.
         narrower = len(api.members(type.item)) > 1 or any(_has_subclass(api, c) for c in api.shapes(type.item))
         if isinstance(type, MapOf):
-            return f"{'Mapping' if narrower else 'dict'}[str, {item}]"
-        text = f"{'Sequence' if narrower or not lists else 'list'}[{item}]"
+            return f"{'Mapping' if narrower or 'dict' in abstract else 'dict'}[str, {item}]"
+        text = f"{'Sequence' if narrower or 'list' in abstract else 'list'}[{item}]"
     else:
         text = _SCALARS[type.kind]
     if not (limits and type.limits):
@@ -73,12 +85,12 @@ def union(api: Api, members: Iterable[Type]) -> str:
     return " | ".join(sorted((annotation(api, member) for member in members), key=lambda text: text == "None"))
 
 
-def field_annotation(api: Api, field: Field, *, limits: bool = True, lists: bool = True) -> str:
-    text = annotation(api, field.type, limits=limits, lists=lists)
+def field_annotation(api: Api, field: Field, *, limits: bool = True, abstract: Container[str] = ()) -> str:
+    text = annotation(api, field.type, limits=limits, abstract=abstract)
     if text in ("Any", "None"):
-        return text + " | UnsetType" * (field.patch and text == "None")
+        return "UnsetType | " * (field.patch and text == "None") + text
     optional = not field.required and not field.patch and field.default is None
-    return text + " | None" * (field.nullable or optional) + " | UnsetType" * field.patch
+    return text + " | UnsetType" * field.patch + " | None" * (field.nullable or optional)
 
 
 def shared_default(api: Api, field: Field) -> Class | None:

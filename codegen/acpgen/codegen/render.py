@@ -7,14 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from acpgen.codegen import overlay, python, stubs
+from acpgen.codegen import overlay, pydantic_models, python, stubs
 from acpgen.codegen.model import Api, GenerateError
 from acpgen.codegen.structs import Structs
 from acpgen.rpc.errors import needs_extra
 
 with needs_extra("codegen"):
     import jinja2
-    from ruff import find_ruff_bin
+    from ruff import find_ruff_bin  # type: ignore[import-untyped]
 
 Files = dict[str, str]
 _RUFF = ["--isolated", "--no-cache", "--quiet", "--line-length=120", "--target-version=py311"]
@@ -44,11 +44,8 @@ def package(api: Api, pin: Mapping[str, str]) -> Files:
         raise GenerateError("the schema has no `initialize` request for an agent, so it is not ACP's")
     structs = Structs(api)
     classes = [structs.view(cls) for cls in api.classes.values()]
-    methods = [stubs.method_view(api, method) for method in api.methods]
-    opening = methods[api.methods.index(handshake)]
-    roles = stubs.roles(api, methods, opening)
     effects, scopes = stubs.state(api)
-    values: dict[str, Any] = {
+    common: dict[str, Any] = {
         "version": api.version,
         "pin": dict(pin),
         "classes": classes,
@@ -58,19 +55,40 @@ def package(api: Api, pin: Mapping[str, str]) -> Files:
         ],
         "run_time_aliases": list(structs.run_time_aliases()),
         "defaults": [(view.default, view.name) for view in classes if view.default],
-        "methods": methods,
-        "opening": opening,
-        "offer": stubs.offer(api, handshake),
-        "roles": roles,
-        "role_names": [role.name + suffix for role in roles for suffix in ("", "Caller")],
         "bindings": stubs.bindings(api),
         "effects": effects,
         "scopes": scopes,
     }
-    shared = ["__init__", "_aliases", "_stubs", "methods"]
-    own = ["_structs", "_rules", *["state"] * bool(effects or scopes)]
-    files = {f"{name}.py": fill(f"{name}.py", **values, source="_structs") for name in [*shared, *own]}
-    return _tidy(files) | {"py.typed": ""}
+
+    def flavour(source: str, abstract: tuple[str, ...], *own: str) -> Files:
+        methods = [stubs.method_view(api, method, abstract) for method in api.methods]
+        opening = methods[api.methods.index(handshake)]
+        roles = stubs.roles(api, methods, opening)
+        values = common | {
+            "source": source,
+            "methods": methods,
+            "opening": opening,
+            "offer": stubs.offer(api, handshake, abstract),
+            "roles": roles,
+            "role_names": [role.name + suffix for role in roles for suffix in ("", "Caller")],
+        }
+        return {
+            f"{name}.py": fill(f"{name}.py", **values) for name in ("__init__", "_aliases", "_stubs", "methods", *own)
+        }
+
+    files = flavour("_structs", (), "_structs", "_rules", *["state"] * bool(effects or scopes))
+    models = flavour("_models", ("list", "dict")) | {"_models.py": pydantic_models.source(api)}
+    return _tidy(files | {f"pydantic/{name}": text for name, text in models.items()}) | {"py.typed": ""}
+
+
+def reference(api: Api, name: str) -> str:
+    """The page that lists a package's methods."""
+    titles = {"agent": "Agent", "client": "Client", "both": "Both sides", "proxy": "Proxy", "protocol": "The runtime"}
+    sections = {
+        title: [(m, stubs.method_view(api, m), stubs.gate_facts(m)) for m in api.methods if m.side == side]
+        for side, title in titles.items()
+    }
+    return fill("reference.md", name=name, version=api.version, sections=sections)
 
 
 def _tidy(files: Files) -> Files:
@@ -80,8 +98,8 @@ def _tidy(files: Files) -> Files:
         for name, text in files.items():
             (root / name).parent.mkdir(exist_ok=True)
             (root / name).write_text(text, encoding="utf-8", newline="\n")
-        first_party = "lint.isort.known-first-party=['acpgen']"
-        for command in (["check", "--fix-only", "--select=F401,I,RUF022", "--config", first_party], ["format"]):
+        isort = "lint.isort={known-first-party=['acpgen'], known-third-party=['pydantic']}"
+        for command in (["check", "--fix-only", "--select=F401,I,RUF022", "--config", isort], ["format"]):
             done = subprocess.run([find_ruff_bin(), *command, *_RUFF, "."], cwd=root, capture_output=True, text=True)
             if done.returncode:
                 raise GenerateError(f"ruff refused the generated code: {done.stdout}{done.stderr}")

@@ -54,13 +54,8 @@ class Structs:
 
     def run_time_aliases(self) -> Iterator[tuple[str, str]]:
         """What each alias that a field uses means to msgspec."""
-        used = {name for cls in self.api.classes.values() for f in cls.fields.values() for name in named_in(f.type)}
-        for alias in reversed(self.api.aliases.values()):
-            if alias.name in used:
-                used.update(name for member in alias.members for name in named_in(member))
-        for alias in self.api.aliases.values():
-            if alias.name in used:
-                yield alias.name, self._narrowed(alias) or f"placeholder(__name__, {literal(alias.name)})"
+        for name in self.api.used_aliases():
+            yield name, self._narrowed(self.api.aliases[name]) or f"placeholder(__name__, {literal(name)})"
 
     def _narrowed(self, alias: Alias) -> str | None:
         api = self.api
@@ -91,16 +86,15 @@ class Structs:
             header += [f"tag_field={literal(tag)}", f"tag={literal(cls.constants[tag])}"]
         header += ["kw_only=True"] * (not cls.open) + ["frozen=True"] * (cls.name in self.frozen)
         lines = []
-        for key, value in cls.constants.items():
-            name, hint = cls.tag_names[key], f"Literal[{literal(value)}]"
+        for key, constant in cls.constants.items():
+            name, hint = cls.tag_names[key], f"Literal[{literal(constant)}]"
             if key == tag:
-                lines.append(f"{name}: ClassVar[{hint}] = {literal(value)}")
+                lines.append(f"{name}: ClassVar[{hint}] = {literal(constant)}")
             elif not (base and key in base.constants):
-                lines.append(python.declaration(name, key, hint, literal(value), always_sent=True))
+                lines.append(python.declaration(name, key, hint, literal(constant), always_sent=True))
         own = [field for field in cls.fields.values() if not (base and field.wire in base.fields)]
-        lists = "list" not in [*cls.tag_names.values(), *(field.name for field in cls.fields.values())]
         for field in own:
-            hint, value = python.field_annotation(api, field, lists=lists), python.default(api, field)
+            hint, value = python.field_annotation(api, field, abstract=cls.attributes()), python.default(api, field)
             # Whether a string or number "is" its default would depend on interning.
             always_sent = type(field.default) in (str, int, float)
             lines.append(python.declaration(field.name, field.wire, hint, value, always_sent=always_sent))

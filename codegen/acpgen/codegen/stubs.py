@@ -1,5 +1,6 @@
 """Plans the method table, the handler bases and the callers, which are the same in both flavours."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,9 +61,9 @@ def gate_facts(method: Method) -> list[str]:
     return needs + [f"With `{gate.when}`, needs `{gate.needs}`." for gate in method.gates if gate.when]
 
 
-def keyword(api: Api, member: Field, name: str) -> tuple[str, str]:
+def keyword(api: Api, member: Field, name: str, abstract: Container[str]) -> tuple[str, str]:
     """A caller's parameter for a field, and the argument that it gives the field."""
-    hint, default = python.field_annotation(api, member, limits=False), python.default(api, member)
+    hint, default = python.field_annotation(api, member, limits=False, abstract=abstract), python.default(api, member)
     if default in ("[]", "{}"):
         return f"{name}: {hint.removesuffix(' | None')} | None = None", f"{member.name}={name} or {default}"
     return f"{name}: {hint}" + ("" if default is None else f" = {default}"), f"{member.name}={name}"
@@ -75,7 +76,7 @@ def keyword_fields(api: Api, method: Method) -> list[Field] | None:
     return None if cls is None or whole else list(cls.fields.values())
 
 
-def method_view(api: Api, method: Method) -> MethodView:
+def method_view(api: Api, method: Method, abstract: Container[str] = ()) -> MethodView:
     facts: dict[str, Any] = {"side": method.side, "handler": method.name, "opens": method.opens}
     facts |= {"variant": method.variant, "urgent": method.urgent}
     options = [f"{key}={literal(value)}" for key, value in facts.items() if value]
@@ -83,7 +84,7 @@ def method_view(api: Api, method: Method) -> MethodView:
     types = [method.params, *filter(None, [method.result])]
     kind = "Request" if method.result else "Notification"
     members = keyword_fields(api, method)
-    pairs = [keyword(api, member, member.name) for member in members or ()]
+    pairs = [keyword(api, member, member.name, abstract) for member in members or ()]
     result = api.only_class(Named(method.result)) if method.result else None
     optional = result and not result.constants and not any(member.required for member in result.fields.values())
     needs = [fact for fact in gate_facts(method) if fact.startswith("Needs")]
@@ -139,7 +140,7 @@ def roles(api: Api, views: list[MethodView], handshake: MethodView) -> list[Role
     return found
 
 
-def offer(api: Api, method: Method) -> tuple[list[str], str]:
+def offer(api: Api, method: Method, abstract: Container[str]) -> tuple[list[str], str]:
     """The keywords of `offer`, and the handshake params made from them."""
     members = keyword_fields(api, method)
     if members is None:
@@ -148,7 +149,7 @@ def offer(api: Api, method: Method) -> tuple[list[str], str]:
     pairs = [
         ("", f"{member.name}=PROTOCOL_VERSION")
         if member.wire == "protocolVersion"
-        else keyword(api, member, names.free("client", taken) if member.name == "client" else member.name)
+        else keyword(api, member, names.free("client", taken) if member.name == "client" else member.name, abstract)
         for member in members
     ]
     return [pair[0] for pair in pairs if pair[0]], f"{method.params}({', '.join(pair[1] for pair in pairs)})"

@@ -29,6 +29,11 @@ class Definitions:
             raise GenerateError(f"it refers to {name!r}, which is not defined")
         return self.nodes[name]
 
+    def resolve(self, name: str) -> str:
+        """The definition that `name` is, or is only another name for."""
+        ref = schema.only_ref(self[name])
+        return name if ref is None else self.resolve(ref)
+
     def add(self, name: str, node: Node) -> Named:
         name = names.free(name, self.taken, self.nodes)
         self.taken.add(name)

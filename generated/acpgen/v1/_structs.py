@@ -423,9 +423,9 @@ class CompactionUpdate(Model, tag_field="sessionUpdate", tag="compaction_update"
     session_update: ClassVar[Literal["compaction_update"]] = "compaction_update"
     compaction_id: CompactionId
     status: CompactionStatus
-    summary: Sequence[ContentBlock] | None | UnsetType = UNSET
-    error: str | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    summary: Sequence[ContentBlock] | UnsetType | None = UNSET
+    error: str | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class CompleteElicitationNotification(Model, kw_only=True):
@@ -1207,9 +1207,9 @@ class SessionInfoUpdate(Model, tag_field="sessionUpdate", tag="session_info_upda
     """
 
     session_update: ClassVar[Literal["session_info_update"]] = "session_info_update"
-    title: str | None | UnsetType = UNSET
-    updated_at: str | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    title: str | UnsetType | None = UNSET
+    updated_at: str | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class SessionListCapabilities(Model, kw_only=True):
@@ -1225,12 +1225,12 @@ class SessionMessage(Model, tag_field="sessionUpdate", tag="session_message", kw
 
     session_update: ClassVar[Literal["session_message"]] = "session_message"
     message_id: MessageId
-    sender_session_id: SessionId | None | UnsetType = UNSET
-    recipient_session_id: SessionId | None | UnsetType = UNSET
-    sender_message_id: MessageId | None | UnsetType = UNSET
-    recipient_message_id: MessageId | None | UnsetType = UNSET
-    content: Sequence[ContentBlock] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    sender_session_id: SessionId | UnsetType | None = UNSET
+    recipient_session_id: SessionId | UnsetType | None = UNSET
+    sender_message_id: MessageId | UnsetType | None = UNSET
+    recipient_message_id: MessageId | UnsetType | None = UNSET
+    content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class SessionMessageChunk(Model, tag_field="sessionUpdate", tag="session_message_chunk", kw_only=True):
@@ -1407,13 +1407,13 @@ class SubagentUpdate(Model, tag_field="sessionUpdate", tag="subagent_update", kw
 
     session_update: ClassVar[Literal["subagent_update"]] = "subagent_update"
     session_id: SessionId
-    title: str | None | UnsetType = UNSET
-    description: str | None | UnsetType = UNSET
-    capabilities: SubagentSessionCapabilities | None | UnsetType = UNSET
-    state: StateUpdate | None | UnsetType = UNSET
-    cwd: str | None | UnsetType = UNSET
-    additional_directories: list[str] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    title: str | UnsetType | None = UNSET
+    description: str | UnsetType | None = UNSET
+    capabilities: SubagentSessionCapabilities | UnsetType | None = UNSET
+    state: StateUpdate | UnsetType | None = UNSET
+    cwd: str | UnsetType | None = UNSET
+    additional_directories: list[str] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class SystemPrompt(Model, kw_only=True):

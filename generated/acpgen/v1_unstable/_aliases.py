@@ -38,7 +38,6 @@ from ._structs import (
     ErrorProxyResponse,
     IdleStateUpdate,
     ImageContent,
-    InitializeProxyRequest,
     InitializeRequest,
     InitializeResponse,
     IntegerPropertySchema,
@@ -199,6 +198,7 @@ MessageMcpResponse: TypeAlias = ResultMessageMcpResponse | ErrorMessageMcpRespon
 MultiSelectItems: TypeAlias = StringMultiSelectItems | OtherMultiSelectItems | TitledMultiSelectItems
 PlanUpdateContent: TypeAlias = PlanItems | PlanMarkdown
 ProxyNotificationParams: TypeAlias = ProxySuccessorNotification
+ProxyRequestParams: TypeAlias = InitializeRequest | ProxySuccessorRequest
 ProxyResponse: TypeAlias = ResultProxyResponse | ErrorProxyResponse
 RequestPermissionOutcome: TypeAlias = CancelledPermissionOutcome | SelectedPermissionOutcome
 SessionConfigOption: TypeAlias = SessionConfigSelect | SessionConfigBoolean
@@ -231,4 +231,3 @@ StateUpdate: TypeAlias = (
     RunningStateUpdate | IdleStateUpdate | RequiresActionStateUpdate | UnknownStateUpdate | OtherStateUpdate
 )
 ToolCallContent: TypeAlias = Content | Diff | Terminal | SessionReference
-ProxyRequestParams: TypeAlias = InitializeProxyRequest | ProxySuccessorRequest

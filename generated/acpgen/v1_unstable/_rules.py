@@ -5,7 +5,6 @@ from typing import Final
 
 from acpgen.rpc.structs import Rules
 
-from ._aliases import InitializeProxyRequest
 from ._structs import (
     AgentAuthCapabilities,
     AgentCapabilities,
@@ -83,7 +82,6 @@ from ._structs import (
     IdleStateUpdate,
     ImageContent,
     Implementation,
-    InitializeProxyRequest,
     InitializeRequest,
     InitializeResponse,
     IntegerPropertySchema,
@@ -377,7 +375,6 @@ RULES: Final[dict[type, Rules]] = {
     ImageContent: Rules(default_on_error=("annotations", "uri", "_meta"), constants={"type": "image"}),
     Implementation: Rules(default_on_error=("title", "_meta")),
     InitializeRequest: Rules(default_on_error=("clientCapabilities", "clientInfo", "_meta")),
-    InitializeProxyRequest: Rules(default_on_error=("clientCapabilities", "clientInfo", "_meta")),
     InitializeResponse: Rules(
         default_on_error=("agentCapabilities", "authMethods", "agentInfo", "_meta"), skip_invalid_items=("authMethods",)
     ),

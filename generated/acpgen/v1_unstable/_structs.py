@@ -31,7 +31,6 @@ if TYPE_CHECKING:
         EmbeddedResourceResource,
         ErrorCode,
         IdleStateUpdateStopReason,
-        InitializeProxyRequest,
         InitialSessionConfigOption,
         LlmProtocol,
         McpRequestId,
@@ -493,9 +492,9 @@ class CompactionUpdate(Model, tag_field="sessionUpdate", tag="compaction_update"
     session_update: ClassVar[Literal["compaction_update"]] = "compaction_update"
     compaction_id: CompactionId
     status: CompactionStatus
-    summary: Sequence[ContentBlock] | None | UnsetType = UNSET
-    error: str | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    summary: Sequence[ContentBlock] | UnsetType | None = UNSET
+    error: str | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class CompleteElicitationNotification(Model, kw_only=True):
@@ -829,16 +828,12 @@ class Implementation(Model, kw_only=True):
 
 
 class InitializeRequest(Model, kw_only=True):
-    """The params of `initialize`. The params of `proxy/initialize`. The untagged form of `InitializeProxyRequest`."""
+    """The params of `initialize`. The params of `proxy/initialize`."""
 
     protocol_version: ProtocolVersion
     client_capabilities: ClientCapabilities = DEFAULT_CLIENT_CAPABILITIES
     client_info: Implementation | None = None
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
-
-
-class InitializeProxyRequest(InitializeRequest, kw_only=True):
-    """A form of `ProxyRequestParams`."""
 
 
 class InitializeResponse(Model, kw_only=True):
@@ -1269,9 +1264,6 @@ class ProxyRequest(Model, kw_only=True):
     method: str
     params: ProxyRequestParams | None = None
 
-    def __post_init__(self) -> None:
-        self.params = untagged(self.params)
-
 
 class ProxySuccessorNotification(Model, kw_only=True):
     """The params of `proxy/successor`."""
@@ -1621,9 +1613,9 @@ class SessionInfoUpdate(Model, tag_field="sessionUpdate", tag="session_info_upda
     """
 
     session_update: ClassVar[Literal["session_info_update"]] = "session_info_update"
-    title: str | None | UnsetType = UNSET
-    updated_at: str | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    title: str | UnsetType | None = UNSET
+    updated_at: str | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class SessionListCapabilities(Model, kw_only=True):
@@ -1639,12 +1631,12 @@ class SessionMessage(Model, tag_field="sessionUpdate", tag="session_message", kw
 
     session_update: ClassVar[Literal["session_message"]] = "session_message"
     message_id: MessageId
-    sender_session_id: SessionId | None | UnsetType = UNSET
-    recipient_session_id: SessionId | None | UnsetType = UNSET
-    sender_message_id: MessageId | None | UnsetType = UNSET
-    recipient_message_id: MessageId | None | UnsetType = UNSET
-    content: Sequence[ContentBlock] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    sender_session_id: SessionId | UnsetType | None = UNSET
+    recipient_session_id: SessionId | UnsetType | None = UNSET
+    sender_message_id: MessageId | UnsetType | None = UNSET
+    recipient_message_id: MessageId | UnsetType | None = UNSET
+    content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class SessionMessageChunk(Model, tag_field="sessionUpdate", tag="session_message_chunk", kw_only=True):
@@ -1886,13 +1878,13 @@ class SubagentUpdate(Model, tag_field="sessionUpdate", tag="subagent_update", kw
 
     session_update: ClassVar[Literal["subagent_update"]] = "subagent_update"
     session_id: SessionId
-    title: str | None | UnsetType = UNSET
-    description: str | None | UnsetType = UNSET
-    capabilities: SubagentSessionCapabilities | None | UnsetType = UNSET
-    state: StateUpdate | None | UnsetType = UNSET
-    cwd: str | None | UnsetType = UNSET
-    additional_directories: list[str] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    title: str | UnsetType | None = UNSET
+    description: str | UnsetType | None = UNSET
+    capabilities: SubagentSessionCapabilities | UnsetType | None = UNSET
+    state: StateUpdate | UnsetType | None = UNSET
+    cwd: str | UnsetType | None = UNSET
+    additional_directories: list[str] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class SystemPrompt(Model, kw_only=True):
@@ -2186,11 +2178,11 @@ if not TYPE_CHECKING:
     )
     EmbeddedResourceResource = placeholder(__name__, "EmbeddedResourceResource")
     InitialSessionConfigOption = placeholder(__name__, "InitialSessionConfigOption")
-    InitializeProxyRequest = InitializeRequest
     McpServer = McpServerHttp | McpServerSse | McpServerAcp
     MultiSelectItems = placeholder(__name__, "MultiSelectItems")
     PlanUpdateContent = PlanItems | PlanMarkdown
     ProxyNotificationParams = ProxySuccessorNotification
+    ProxyRequestParams = placeholder(__name__, "ProxyRequestParams")
     RequestPermissionOutcome = CancelledPermissionOutcome | SelectedPermissionOutcome
     SessionConfigOption = SessionConfigSelect | SessionConfigBoolean
     SessionConfigSelectOptions = placeholder(__name__, "SessionConfigSelectOptions")
@@ -2219,4 +2211,3 @@ if not TYPE_CHECKING:
     )
     StateUpdate = RunningStateUpdate | RequiresActionStateUpdate | UnknownStateUpdate
     ToolCallContent = Content | Diff | Terminal | SessionReference
-    ProxyRequestParams = placeholder(__name__, "ProxyRequestParams")

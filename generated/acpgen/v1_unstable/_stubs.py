@@ -66,7 +66,6 @@ from ._structs import (
     ForkSessionRequest,
     ForkSessionResponse,
     Implementation,
-    InitializeProxyRequest,
     InitializeRequest,
     InitializeResponse,
     KillTerminalRequest,

@@ -115,8 +115,8 @@ class AgentMessage(Model, tag_field="sessionUpdate", tag="agent_message", kw_onl
 
     session_update: ClassVar[Literal["agent_message"]] = "agent_message"
     message_id: MessageId
-    content: Sequence[ContentBlock] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class ContentChunk(Model, kw_only=True):
@@ -155,8 +155,8 @@ class AgentThought(Model, tag_field="sessionUpdate", tag="agent_thought", kw_onl
 
     session_update: ClassVar[Literal["agent_thought"]] = "agent_thought"
     message_id: MessageId
-    content: Sequence[ContentBlock] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class AgentThoughtChunk(ContentChunk, tag_field="sessionUpdate", tag="agent_thought_chunk", kw_only=True):
@@ -439,10 +439,10 @@ class CompactionUpdate(Model, tag_field="sessionUpdate", tag="compaction_update"
 
     session_update: ClassVar[Literal["compaction_update"]] = "compaction_update"
     compaction_id: CompactionId
-    status: CompactionStatus | None | UnsetType = UNSET
-    summary: Sequence[ContentBlock] | None | UnsetType = UNSET
-    error: str | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    status: CompactionStatus | UnsetType | None = UNSET
+    summary: Sequence[ContentBlock] | UnsetType | None = UNSET
+    error: str | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class CompleteElicitationNotification(Model, kw_only=True):
@@ -1388,9 +1388,9 @@ class SessionInfoUpdate(Model, tag_field="sessionUpdate", tag="session_info_upda
     """
 
     session_update: ClassVar[Literal["session_info_update"]] = "session_info_update"
-    title: str | None | UnsetType = UNSET
-    updated_at: str | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    title: str | UnsetType | None = UNSET
+    updated_at: str | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class SessionMessage(Model, tag_field="sessionUpdate", tag="session_message", kw_only=True):
@@ -1400,12 +1400,12 @@ class SessionMessage(Model, tag_field="sessionUpdate", tag="session_message", kw
 
     session_update: ClassVar[Literal["session_message"]] = "session_message"
     message_id: MessageId
-    sender_session_id: SessionId | None | UnsetType = UNSET
-    recipient_session_id: SessionId | None | UnsetType = UNSET
-    sender_message_id: MessageId | None | UnsetType = UNSET
-    recipient_message_id: MessageId | None | UnsetType = UNSET
-    content: Sequence[ContentBlock] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    sender_session_id: SessionId | UnsetType | None = UNSET
+    recipient_session_id: SessionId | UnsetType | None = UNSET
+    sender_message_id: MessageId | UnsetType | None = UNSET
+    recipient_message_id: MessageId | UnsetType | None = UNSET
+    content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class SessionMessageChunk(Model, tag_field="sessionUpdate", tag="session_message_chunk", kw_only=True):
@@ -1537,13 +1537,13 @@ class SubagentUpdate(Model, tag_field="sessionUpdate", tag="subagent_update", kw
 
     session_update: ClassVar[Literal["subagent_update"]] = "subagent_update"
     session_id: SessionId
-    title: str | None | UnsetType = UNSET
-    description: str | None | UnsetType = UNSET
-    capabilities: SubagentSessionCapabilities | None | UnsetType = UNSET
-    state: StateUpdateFields | None | UnsetType = UNSET
-    cwd: AbsolutePath | None | UnsetType = UNSET
-    additional_directories: list[AbsolutePath] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    title: str | UnsetType | None = UNSET
+    description: str | UnsetType | None = UNSET
+    capabilities: SubagentSessionCapabilities | UnsetType | None = UNSET
+    state: StateUpdateFields | UnsetType | None = UNSET
+    cwd: AbsolutePath | UnsetType | None = UNSET
+    additional_directories: list[AbsolutePath] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
     def __post_init__(self) -> None:
         self.state = untagged(self.state)
@@ -1623,13 +1623,13 @@ class TerminalUpdate(Model, tag_field="sessionUpdate", tag="terminal_update", kw
 
     session_update: ClassVar[Literal["terminal_update"]] = "terminal_update"
     terminal_id: TerminalId
-    command: str | None | UnsetType = UNSET
-    cwd: AbsolutePath | None | UnsetType = UNSET
-    output: TerminalOutput | None | UnsetType = UNSET
-    exit_status: TerminalExitStatus | None | UnsetType = UNSET
-    size: TerminalSize | None | UnsetType = UNSET
-    capabilities: TerminalCapabilities | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    command: str | UnsetType | None = UNSET
+    cwd: AbsolutePath | UnsetType | None = UNSET
+    output: TerminalOutput | UnsetType | None = UNSET
+    exit_status: TerminalExitStatus | UnsetType | None = UNSET
+    size: TerminalSize | UnsetType | None = UNSET
+    capabilities: TerminalCapabilities | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class TextCommandInput(Model, tag_field="type", tag="text", kw_only=True):
@@ -1711,16 +1711,16 @@ class ToolCallUpdateFields(Model, kw_only=True):
     """The untagged form of `ToolCallUpdate`. A field left `UNSET` keeps its old value, and None clears it."""
 
     tool_call_id: ToolCallId
-    name: str | None | UnsetType = UNSET
-    title: str | None | UnsetType = UNSET
-    kind: ToolKind | None | UnsetType = UNSET
-    status: ToolCallStatus | None | UnsetType = UNSET
-    content: Sequence[ToolCallContent] | None | UnsetType = UNSET
-    locations: list[ToolCallLocation] | None | UnsetType = UNSET
+    name: str | UnsetType | None = UNSET
+    title: str | UnsetType | None = UNSET
+    kind: ToolKind | UnsetType | None = UNSET
+    status: ToolCallStatus | UnsetType | None = UNSET
+    content: Sequence[ToolCallContent] | UnsetType | None = UNSET
+    locations: list[ToolCallLocation] | UnsetType | None = UNSET
     raw_input: Any = UNSET
     raw_output: Any = UNSET
-    capabilities: ToolCallCapabilities | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    capabilities: ToolCallCapabilities | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class ToolCallUpdate(ToolCallUpdateFields, tag_field="sessionUpdate", tag="tool_call_update", kw_only=True):
@@ -1768,10 +1768,10 @@ class UsageUpdate(Model, tag_field="sessionUpdate", tag="usage_update", kw_only=
     """
 
     session_update: ClassVar[Literal["usage_update"]] = "usage_update"
-    used: UInt | None | UnsetType = UNSET
-    size: UInt | None | UnsetType = UNSET
-    cost: Cost | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    used: UInt | UnsetType | None = UNSET
+    size: UInt | UnsetType | None = UNSET
+    cost: Cost | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class UserMessage(Model, tag_field="sessionUpdate", tag="user_message", kw_only=True):
@@ -1781,8 +1781,8 @@ class UserMessage(Model, tag_field="sessionUpdate", tag="user_message", kw_only=
 
     session_update: ClassVar[Literal["user_message"]] = "user_message"
     message_id: MessageId
-    content: Sequence[ContentBlock] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class UserMessageChunk(ContentChunk, tag_field="sessionUpdate", tag="user_message_chunk", kw_only=True):

@@ -52,7 +52,6 @@ from ._structs import (
     IdleStateUpdateFields,
     IdSetSessionConfigOptionRequest,
     ImageContent,
-    InitializeProxyRequest,
     InitializeRequest,
     InitializeResponse,
     IntegerPropertySchema,
@@ -257,6 +256,7 @@ MessageMcpResponse: TypeAlias = ResultMessageMcpResponse | ErrorMessageMcpRespon
 MultiSelectItems: TypeAlias = StringMultiSelectItems | OtherMultiSelectItems | TitledMultiSelectItems
 PlanUpdateContent: TypeAlias = PlanItems | PlanMarkdown | OtherPlanUpdateContent
 ProxyNotificationParams: TypeAlias = ProxySuccessorNotification
+ProxyRequestParams: TypeAlias = InitializeRequest | ProxySuccessorRequest
 ProxyResponse: TypeAlias = ResultProxyResponse | ErrorProxyResponse
 ReplayFrom: TypeAlias = ReplayFromStart | OtherReplayFrom
 RequestPermissionOutcome: TypeAlias = (
@@ -317,4 +317,3 @@ StateUpdateFields: TypeAlias = (
     | OtherStateUpdateFields
 )
 ToolCallContent: TypeAlias = Content | Diff | Terminal | SessionReference | OtherToolCallContent
-ProxyRequestParams: TypeAlias = InitializeProxyRequest | ProxySuccessorRequest

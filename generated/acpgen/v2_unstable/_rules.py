@@ -5,7 +5,6 @@ from typing import Final, Literal
 
 from acpgen.rpc.structs import Rules
 
-from ._aliases import InitializeProxyRequest
 from ._structs import (
     AddDiffChange,
     AgentAuthCapabilities,
@@ -97,7 +96,6 @@ from ._structs import (
     IdSetSessionConfigOptionRequest,
     ImageContent,
     Implementation,
-    InitializeProxyRequest,
     InitializeRequest,
     InitializeResponse,
     IntegerPropertySchema,
@@ -407,7 +405,6 @@ RULES: Final[dict[type, Rules]] = {
     ImageContent: Rules(default_on_error=("uri", "annotations", "_meta"), constants={"type": "image"}),
     Implementation: Rules(default_on_error=("title", "_meta")),
     InitializeRequest: Rules(default_on_error=("capabilities", "_meta")),
-    InitializeProxyRequest: Rules(default_on_error=("capabilities", "_meta")),
     InitializeResponse: Rules(
         default_on_error=("capabilities", "authMethods", "_meta"), skip_invalid_items=("authMethods",)
     ),

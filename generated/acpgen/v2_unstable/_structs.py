@@ -41,7 +41,6 @@ if TYPE_CHECKING:
         ErrorProxyResponseId,
         IconTheme,
         IdempotencyKey,
-        InitializeProxyRequest,
         InitialSessionConfigOption,
         LlmProtocol,
         McpRequestId,
@@ -135,8 +134,8 @@ class AgentMessage(Model, tag_field="sessionUpdate", tag="agent_message", kw_onl
 
     session_update: ClassVar[Literal["agent_message"]] = "agent_message"
     message_id: MessageId
-    content: Sequence[ContentBlock] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class ContentChunk(Model, kw_only=True):
@@ -191,8 +190,8 @@ class AgentThought(Model, tag_field="sessionUpdate", tag="agent_thought", kw_onl
 
     session_update: ClassVar[Literal["agent_thought"]] = "agent_thought"
     message_id: MessageId
-    content: Sequence[ContentBlock] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class AgentThoughtChunk(ContentChunk, tag_field="sessionUpdate", tag="agent_thought_chunk", kw_only=True):
@@ -525,10 +524,10 @@ class CompactionUpdate(Model, tag_field="sessionUpdate", tag="compaction_update"
 
     session_update: ClassVar[Literal["compaction_update"]] = "compaction_update"
     compaction_id: CompactionId
-    status: CompactionStatus | None | UnsetType = UNSET
-    summary: Sequence[ContentBlock] | None | UnsetType = UNSET
-    error: str | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    status: CompactionStatus | UnsetType | None = UNSET
+    summary: Sequence[ContentBlock] | UnsetType | None = UNSET
+    error: str | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class CompleteElicitationNotification(Model, kw_only=True):
@@ -616,9 +615,9 @@ class CursorUpdate(Model, tag_field="sessionUpdate", tag="cursor_update", kw_onl
 
     session_update: ClassVar[Literal["cursor_update"]] = "cursor_update"
     cursor_id: CursorId
-    capabilities: CursorCapabilities | None | UnsetType = UNSET
-    anchor: CursorAnchor | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    capabilities: CursorCapabilities | UnsetType | None = UNSET
+    anchor: CursorAnchor | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class DeleteDiffChange(DiffPathChange, tag_field="operation", tag="delete", kw_only=True):
@@ -912,16 +911,12 @@ class Implementation(Model, kw_only=True):
 
 
 class InitializeRequest(Model, kw_only=True):
-    """The params of `initialize`. The params of `proxy/initialize`. The untagged form of `InitializeProxyRequest`."""
+    """The params of `initialize`. The params of `proxy/initialize`."""
 
     protocol_version: ProtocolVersion
     info: Implementation
     capabilities: ClientCapabilities = DEFAULT_CLIENT_CAPABILITIES
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
-
-
-class InitializeProxyRequest(InitializeRequest, kw_only=True):
-    """A form of `ProxyRequestParams`."""
 
 
 class InitializeResponse(Model, kw_only=True):
@@ -1505,9 +1500,6 @@ class ProxyRequest(Model, kw_only=True):
     method: str
     params: ProxyRequestParams | None = None
 
-    def __post_init__(self) -> None:
-        self.params = untagged(self.params)
-
 
 class ProxySuccessorNotification(Model, kw_only=True):
     """The params of `proxy/successor`."""
@@ -1867,9 +1859,9 @@ class SessionInfoUpdate(Model, tag_field="sessionUpdate", tag="session_info_upda
     """
 
     session_update: ClassVar[Literal["session_info_update"]] = "session_info_update"
-    title: str | None | UnsetType = UNSET
-    updated_at: str | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    title: str | UnsetType | None = UNSET
+    updated_at: str | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class SessionMessage(Model, tag_field="sessionUpdate", tag="session_message", kw_only=True):
@@ -1879,12 +1871,12 @@ class SessionMessage(Model, tag_field="sessionUpdate", tag="session_message", kw
 
     session_update: ClassVar[Literal["session_message"]] = "session_message"
     message_id: MessageId
-    sender_session_id: SessionId | None | UnsetType = UNSET
-    recipient_session_id: SessionId | None | UnsetType = UNSET
-    sender_message_id: MessageId | None | UnsetType = UNSET
-    recipient_message_id: MessageId | None | UnsetType = UNSET
-    content: Sequence[ContentBlock] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    sender_session_id: SessionId | UnsetType | None = UNSET
+    recipient_session_id: SessionId | UnsetType | None = UNSET
+    sender_message_id: MessageId | UnsetType | None = UNSET
+    recipient_message_id: MessageId | UnsetType | None = UNSET
+    content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class SessionMessageChunk(Model, tag_field="sessionUpdate", tag="session_message_chunk", kw_only=True):
@@ -2103,13 +2095,13 @@ class SubagentUpdate(Model, tag_field="sessionUpdate", tag="subagent_update", kw
 
     session_update: ClassVar[Literal["subagent_update"]] = "subagent_update"
     session_id: SessionId
-    title: str | None | UnsetType = UNSET
-    description: str | None | UnsetType = UNSET
-    capabilities: SubagentSessionCapabilities | None | UnsetType = UNSET
-    state: StateUpdateFields | None | UnsetType = UNSET
-    cwd: AbsolutePath | None | UnsetType = UNSET
-    additional_directories: list[AbsolutePath] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    title: str | UnsetType | None = UNSET
+    description: str | UnsetType | None = UNSET
+    capabilities: SubagentSessionCapabilities | UnsetType | None = UNSET
+    state: StateUpdateFields | UnsetType | None = UNSET
+    cwd: AbsolutePath | UnsetType | None = UNSET
+    additional_directories: list[AbsolutePath] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
     def __post_init__(self) -> None:
         self.state = untagged(self.state)
@@ -2191,13 +2183,13 @@ class TerminalUpdate(Model, tag_field="sessionUpdate", tag="terminal_update", kw
 
     session_update: ClassVar[Literal["terminal_update"]] = "terminal_update"
     terminal_id: TerminalId
-    command: str | None | UnsetType = UNSET
-    cwd: AbsolutePath | None | UnsetType = UNSET
-    output: TerminalOutput | None | UnsetType = UNSET
-    exit_status: TerminalExitStatus | None | UnsetType = UNSET
-    size: TerminalSize | None | UnsetType = UNSET
-    capabilities: TerminalCapabilities | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    command: str | UnsetType | None = UNSET
+    cwd: AbsolutePath | UnsetType | None = UNSET
+    output: TerminalOutput | UnsetType | None = UNSET
+    exit_status: TerminalExitStatus | UnsetType | None = UNSET
+    size: TerminalSize | UnsetType | None = UNSET
+    capabilities: TerminalCapabilities | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class TextCommandInput(Model, tag_field="type", tag="text", kw_only=True):
@@ -2279,16 +2271,16 @@ class ToolCallUpdateFields(Model, kw_only=True):
     """The untagged form of `ToolCallUpdate`. A field left `UNSET` keeps its old value, and None clears it."""
 
     tool_call_id: ToolCallId
-    name: str | None | UnsetType = UNSET
-    title: str | None | UnsetType = UNSET
-    kind: ToolKind | None | UnsetType = UNSET
-    status: ToolCallStatus | None | UnsetType = UNSET
-    content: Sequence[ToolCallContent] | None | UnsetType = UNSET
-    locations: list[ToolCallLocation] | None | UnsetType = UNSET
+    name: str | UnsetType | None = UNSET
+    title: str | UnsetType | None = UNSET
+    kind: ToolKind | UnsetType | None = UNSET
+    status: ToolCallStatus | UnsetType | None = UNSET
+    content: Sequence[ToolCallContent] | UnsetType | None = UNSET
+    locations: list[ToolCallLocation] | UnsetType | None = UNSET
     raw_input: Any = UNSET
     raw_output: Any = UNSET
-    capabilities: ToolCallCapabilities | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    capabilities: ToolCallCapabilities | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class ToolCallUpdate(ToolCallUpdateFields, tag_field="sessionUpdate", tag="tool_call_update", kw_only=True):
@@ -2361,10 +2353,10 @@ class UsageUpdate(Model, tag_field="sessionUpdate", tag="usage_update", kw_only=
     """
 
     session_update: ClassVar[Literal["usage_update"]] = "usage_update"
-    used: UInt | None | UnsetType = UNSET
-    size: UInt | None | UnsetType = UNSET
-    cost: Cost | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    used: UInt | UnsetType | None = UNSET
+    size: UInt | UnsetType | None = UNSET
+    cost: Cost | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class UserMessage(Model, tag_field="sessionUpdate", tag="user_message", kw_only=True):
@@ -2374,8 +2366,8 @@ class UserMessage(Model, tag_field="sessionUpdate", tag="user_message", kw_only=
 
     session_update: ClassVar[Literal["user_message"]] = "user_message"
     message_id: MessageId
-    content: Sequence[ContentBlock] | None | UnsetType = UNSET
-    meta: dict[str, Any] | None | UnsetType = msgspec.field(default=UNSET, name="_meta")
+    content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
 
 
 class UserMessageChunk(ContentChunk, tag_field="sessionUpdate", tag="user_message_chunk", kw_only=True):
@@ -2467,11 +2459,11 @@ if not TYPE_CHECKING:
     )
     EmbeddedResourceResource = placeholder(__name__, "EmbeddedResourceResource")
     InitialSessionConfigOption = IdInitialSessionConfigOption | BooleanInitialSessionConfigOption
-    InitializeProxyRequest = InitializeRequest
     McpServer = McpServerHttp | McpServerAcp | McpServerStdio
     MultiSelectItems = placeholder(__name__, "MultiSelectItems")
     PlanUpdateContent = PlanItems | PlanMarkdown
     ProxyNotificationParams = ProxySuccessorNotification
+    ProxyRequestParams = placeholder(__name__, "ProxyRequestParams")
     ReplayFrom = placeholder(__name__, "ReplayFrom")
     RequestPermissionOutcome = CancelledPermissionOutcome | SelectedPermissionOutcome
     RequestPermissionSubject = ToolCallPermissionSubject | CommandPermissionSubject
@@ -2506,4 +2498,3 @@ if not TYPE_CHECKING:
     )
     StateUpdateFields = placeholder(__name__, "StateUpdateFields")
     ToolCallContent = Content | Diff | Terminal | SessionReference
-    ProxyRequestParams = placeholder(__name__, "ProxyRequestParams")

@@ -69,7 +69,6 @@ from ._structs import (
     ForkSessionRequest,
     ForkSessionResponse,
     Implementation,
-    InitializeProxyRequest,
     InitializeRequest,
     InitializeResponse,
     ListProvidersRequest,

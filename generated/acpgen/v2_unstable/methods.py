@@ -35,7 +35,6 @@ from ._structs import (
     DisableProviderResponse,
     ForkSessionRequest,
     ForkSessionResponse,
-    InitializeProxyRequest,
     InitializeRequest,
     InitializeResponse,
     ListProvidersRequest,

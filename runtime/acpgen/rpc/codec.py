@@ -93,6 +93,10 @@ def _parse(data: Data) -> Any:
         raise DecodeError("a number is out of range") from None
     except msgspec.DecodeError:
         given = data.encode() if isinstance(data, str) else bytes(data)
+        try:
+            given.decode()
+        except UnicodeDecodeError as error:
+            raise DecodeError("the text is not valid UTF-8") from error
         if (repaired := repair_surrogates(given)) == given:
             raise DecodeError("the text is not valid JSON") from None
     return _parse(repaired)

@@ -97,7 +97,9 @@ def layout(cls: type[Any]) -> type[msgspec.Struct]:
 def untagged(value: T) -> T:
     """Take the tag off a variant that stands where no union asks for one, so that it is not sent (DEC-2)."""
     given: Any = value
-    if isinstance(value, list | tuple):
+    if hasattr(given, "acp_shallow"):
+        given = untagged(given.acp_shallow())
+    elif isinstance(value, list | tuple):
         given = [untagged(item) for item in given]
     elif isinstance(value, dict):
         given = {key: untagged(item) for key, item in given.items()}

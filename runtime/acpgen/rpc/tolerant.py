@@ -319,9 +319,9 @@ class _Object:
             if key in value:
                 raise DecodeError("this member is not allowed here", (key,))
         for key, hint, other, needed in rules.conditions:
-            if key in value and (self.strict or other not in rules.default_on_error) and _fits(value[key], hint):
-                if other not in value or not _fits(value[other], needed, self.strict):
-                    raise DecodeError(f"a valid value is required with this {key}", (other,))
+            applies = key in value and (self.strict or other not in rules.default_on_error) and _fits(value[key], hint)
+            if applies and (other not in value or not _fits(value[other], needed, self.strict)):
+                raise DecodeError(f"a valid value is required with this {key}", (other,))
 
 
 def _fits(value: Any, hint: Any, strict: bool = True) -> bool:

@@ -1,0 +1,199 @@
+"""The base of the pydantic flavour.
+
+Each model has a twin of the same name among the msgspec types, and reads and writes JSON through it. So the two
+flavours cannot differ on the wire.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar, get_type_hints
+
+import msgspec
+
+from acpgen.rpc import codec
+from acpgen.rpc.errors import DecodeError, needs_extra
+from acpgen.rpc.foreign import generated_parts
+from acpgen.rpc.structs import GENERATED, FrozenModel, OpenModel, layout, sibling
+
+with needs_extra("pydantic"):
+    from pydantic import BaseModel, ConfigDict, GetJsonSchemaHandler, model_serializer, model_validator
+    from pydantic_core import CoreSchema, PydanticCustomError
+
+
+M = TypeVar("M", bound="PydanticModel")
+
+
+class _Keywords(dict[str, Any]):
+    """A constructor's arguments, which get none of the leniency that received JSON does (DEC-1)."""
+
+
+class PydanticModel(BaseModel):
+    """A generated pydantic model.
+
+    The constructor takes Python names and validates them. `model_validate` and `model_dump` take and give wire JSON.
+    """
+
+    model_config = ConfigDict(defer_build=True, extra="forbid", validate_by_name=True, protected_namespaces=())
+
+    if not TYPE_CHECKING:
+
+        def __init__(self, /, **fields):
+            self.__pydantic_validator__.validate_python(_Keywords(fields), self_instance=self)
+
+        __init__.__pydantic_base_init__ = True  # Or pydantic would call it for received JSON too.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        twin = layout(cls.acp_twin())
+        wire = dict(zip(twin.__struct_fields__, twin.__struct_encode_fields__, strict=True))
+        if tag := _tag_name(cls.acp_twin()):
+            wire[tag] = twin.__struct_config__.tag_field or tag
+        cls.model_config["alias_generator"] = lambda name: wire.get(name, name)
+        cls.model_config["frozen"] = issubclass(twin, FrozenModel)
+
+    @classmethod
+    def acp_twin(cls) -> Any:
+        """The msgspec flavour's class of the same name."""
+        generated = _generated(cls)
+        return getattr(sibling(generated.__module__.rpartition(".")[0], "_structs"), generated.__name__)
+
+    @classmethod
+    def from_struct(cls, value: Any, /) -> Self:
+        """Convert a value of the msgspec flavour."""
+        plan = _PLANS.get(cls) or _plan(cls)
+        if type(value) is not plan.twin and not isinstance(value, plan.twin):
+            raise TypeError(f"expected the msgspec {plan.twin.__name__} of this package, got {type(value).__name__}")
+        model: Self = plan.build(value)
+        return model
+
+    def to_struct(self) -> Any:
+        """Convert to the msgspec flavour."""
+        return codec.decode(codec.encode(self), self.acp_twin())
+
+    def acp_shallow(self) -> Any:
+        """The twin, still holding any nested models. The encoder comes back for those."""
+        plan = _PLANS.get(type(self)) or _plan(type(self))
+        fields = self.__dict__.copy()
+        for name in plan.not_sent:
+            del fields[name]
+        for name in plan.patches:
+            if name not in self.__pydantic_fields_set__:
+                del fields[name]
+        for name, default in plan.shared.items():
+            if name not in self.__pydantic_fields_set__ or fields[name] is plan.convert(default):
+                del fields[name]
+        return plan.twin(**fields)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_wire(cls, data: Any) -> Any:
+        if type(data) is _Keywords or not isinstance(data, dict):
+            return data
+        try:
+            model = cls.from_struct(codec.decode(codec.encode(data), cls.acp_twin()))
+        except DecodeError as error:
+            raise PydanticCustomError("acp_invalid", "{reason}", {"reason": str(error)}) from None
+        aliases = cls.model_config["alias_generator"]
+        assert callable(aliases)
+        return {aliases(name): getattr(model, name) for name in model.model_fields_set}
+
+    @model_serializer
+    def _write_wire(self):  # type: ignore[no-untyped-def]  # With a return type, the JSON Schema would be that type's.
+        return codec.to_wire(self)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler, /) -> dict[str, Any]:
+        schema = handler(core_schema)
+        described = handler.resolve_ref_schema(schema)
+        described.pop("additionalProperties", None)  # DEC-2
+        described.get("properties", {}).pop("extra", None)
+        return schema
+
+
+def _generated(cls: type) -> type:
+    return next(base for base in cls.__mro__ if base.__module__.endswith(".pydantic._models"))
+
+
+def _tag_name(twin: Any) -> str | None:
+    """The attribute for msgspec's tag, which is a class variable there and a field here."""
+    hints = (
+        item for base in twin.__mro__ if base not in GENERATED for item in vars(base).get("__annotations__", {}).items()
+    )
+    return next((name for name, hint in hints if str(hint).startswith("ClassVar[Literal")), None)
+
+
+_set_values = vars(BaseModel)["__dict__"].__set__
+_set_given = vars(BaseModel)["__pydantic_fields_set__"].__set__
+_set_extra = vars(BaseModel)["__pydantic_extra__"].__set__
+_set_private = vars(BaseModel)["__pydantic_private__"].__set__
+
+
+class _Plan:
+    """How one model differs from its twin."""
+
+    def __init__(self, cls: type[PydanticModel]) -> None:
+        self.cls = cls
+        self.twin = twin = cls.acp_twin()
+        struct = layout(twin)
+        defaults = dict(zip(reversed(struct.__struct_fields__), reversed(struct.__struct_defaults__), strict=False))
+        hints = get_type_hints(twin, localns=vars(sibling(twin.__module__, "_aliases")))
+        tag = _tag_name(twin)
+        known = {*struct.__struct_fields__, *["extra"] * issubclass(twin, OpenModel)}
+        self.tag = {tag: struct.__struct_config__.tag} if tag else {}
+        self.not_sent = [name for name in cls.__pydantic_fields__ if name not in known]
+        self.patches = [name for name, default in defaults.items() if default is msgspec.UNSET]
+        self.shared = {name: default for name, default in defaults.items() if isinstance(default, FrozenModel)}
+        self.nested = [name for name in struct.__struct_fields__ if any(generated_parts(hints[name]))]
+        self.values: Callable[[Any], dict[str, Any]] = vars if issubclass(twin, OpenModel) else msgspec.structs.asdict
+        self.models = sibling(_generated(cls).__module__, "_models")
+        self.extended = cls is not _generated(cls)
+
+    def convert(self, value: Any) -> Any:
+        if plan := _TWINS.get(type(value)):
+            return plan.build(value)
+        if isinstance(value, GENERATED):
+            name = next(base.__name__ for base in type(value).__mro__ if base.__module__.endswith("._structs"))
+            plan = _plan(getattr(self.models, name))
+            if isinstance(value, FrozenModel):
+                return _OMITTED.get(id(value)) or plan.build(value)
+            return _TWINS.setdefault(type(value), plan).build(value)
+        if isinstance(value, list | tuple):
+            return [self.convert(item) for item in value]
+        return {key: self.convert(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+    def build(self, value: Any) -> Any:
+        fields = self.tag | self.values(value)
+        given = {name for name, item in fields.items() if item is not None}
+        for name in self.patches:
+            if fields[name] is msgspec.UNSET:
+                fields[name] = None
+                given.remove(name)
+            else:
+                given.add(name)
+        for name in self.nested:
+            if (item := fields[name]) is not None:
+                fields[name] = self.convert(item)
+        if self.extended:
+            return self.cls.model_construct(given, **fields)
+        model = object.__new__(self.cls)
+        _set_values(model, fields)
+        _set_given(model, given)
+        _set_extra(model, None)
+        _set_private(model, None)
+        return model
+
+
+_PLANS: dict[type, _Plan] = {}
+_TWINS: dict[type, _Plan] = {}
+_OMITTED: dict[int, Any] = {}
+
+
+def _plan(cls: type[PydanticModel]) -> _Plan:
+    return _PLANS.get(cls) or _PLANS.setdefault(cls, _Plan(cls))
+
+
+def omitted(cls: type[M]) -> M:
+    """The one instance of a model that stands for "not sent", as its twin's shared default does."""
+    twin = cls.acp_twin()
+    default = next(value for value in vars(sibling(twin.__module__, "_structs")).values() if type(value) is twin)
+    model: M = _OMITTED.setdefault(id(default), cls.from_struct(default))
+    return model
