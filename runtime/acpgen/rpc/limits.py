@@ -23,7 +23,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
 
     max_backlog: int = 100_000
     max_backlog_bytes: int = 256 * MIB
-    """The same queue while handlers wait for the peer's answers, when reading cannot pause. More ends the connection."""
+    """The same queue while handlers await the peer, when reading cannot pause. More ends the connection."""
 
     max_outgoing: int = 1024
     max_outgoing_bytes: int = 1 * MIB
@@ -44,6 +44,35 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     exit_grace: float = 2.0
     terminate_grace: float = 5.0
     """How long a child process gets after its stdin closes, and then after SIGTERM."""
+
+    max_body_bytes: int = 16 * MIB
+    """The largest HTTP request body that an endpoint takes."""
+
+    max_connections: int = 4096
+    """Connections to one endpoint."""
+
+    max_streams: int = 1024
+    max_client_streams: int = 64
+    """Session streams of one HTTP connection: those that an endpoint keeps, and those that a client opens."""
+
+    max_pending_bytes: int = 16 * MIB
+    """Events of one HTTP connection that wait for a reader. When there are more, the agent waits."""
+
+    initialize_timeout: float = 30.0
+    """How long a remote connection may take to connect, and to get through `initialize`."""
+
+    idle_timeout: float = 1800.0
+    """How long an endpoint keeps a WebSocket that carries no messages."""
+
+    abandon_timeout: float = 60.0
+    """How long an endpoint keeps an HTTP connection that has no open stream and makes no request."""
+
+    keepalive_interval: float = 15.0
+    silence_timeout: float = 90.0
+    """How often a quiet link shows a sign of life, and how long a client waits for one."""
+
+    shutdown_timeout: float = 5.0
+    """How long an endpoint takes to shut down, at most."""
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:

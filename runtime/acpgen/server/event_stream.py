@@ -1,0 +1,70 @@
+"""One server-sent event stream: messages queued until its one reader takes them (HTTP-3, HTTP-4)."""
+
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import anyio
+
+from acpgen.rpc.backend import current_backend
+
+if TYPE_CHECKING:
+    from acpgen.server.http_link import HttpLink
+
+
+class EventStream:
+    __slots__ = ("messages", "reader", "session", "size")
+
+    def __init__(self, session: str | None) -> None:
+        self.session = session
+        self.messages: list[bytes] = []
+        self.size = 0
+        self.reader: Reader | None = None
+
+
+class Reader:
+    """A GET's hold on a stream. Iterating gives the bytes of the response's body."""
+
+    def __init__(self, link: "HttpLink", stream: EventStream) -> None:
+        self._link = link
+        self._stream = stream
+        self.bell = current_backend().bell()
+        self.last_write = monotonic()
+        self.comment: bytes | None = b": connected\n\n"
+        """To write when nothing else waits. The first makes middleware let go of the headers."""
+        self.writing = anyio.CancelScope()
+        """For the response's writer to enter. It is cancelled when the connection gives up on the reader."""
+        self._over = False
+
+    def __aiter__(self) -> "Reader":
+        return self
+
+    async def __anext__(self) -> bytes:
+        link, stream = self._link, self._stream
+        while not self._over:
+            if stream.messages:
+                self.last_write, self.comment = monotonic(), None
+                return _events(link.take(stream))
+            if link.ending is not None:
+                self._over = True
+                if link.stopping:
+                    return b": shutting down\n\n"
+            elif self.comment:
+                comment, self.comment, self.last_write = self.comment, None, monotonic()
+                return comment
+            else:
+                await self.bell.wait()
+        raise StopAsyncIteration
+
+    def release(self) -> None:
+        """Let go of the stream, once the response is written or lost."""
+        self._over = True
+        if self._stream.reader is self:
+            self._link.detach(self._stream)
+
+
+def _events(messages: list[bytes]) -> bytes:
+    events = b"\n\ndata: ".join(messages)
+    if b"\r" in events or events.count(b"\n") != 2 * len(messages) - 2:
+        # A forwarded message may be laid out over lines, and each needs its own field.
+        events = b"\n\ndata: ".join([b"\ndata: ".join(message.splitlines()) for message in messages])
+    return b"data: %b\n\n" % events

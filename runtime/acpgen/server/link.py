@@ -1,0 +1,145 @@
+"""The life of one accepted connection, whichever way its messages travel."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable
+from enum import IntEnum
+from time import monotonic
+
+import anyio
+
+from acpgen.rpc.backend import current_backend
+from acpgen.rpc.errors import ConnectionClosed, LimitError
+from acpgen.rpc.limits import Limits
+from acpgen.rpc.log import log, log_failure
+from acpgen.rpc.transport import Transport
+from acpgen.server.exchange import Refused, Request
+
+ConnectionHandler = Callable[[Transport, Request], Awaitable[object]]
+"""Runs one connection to its end, given its unopened transport and the request that made it."""
+
+SHUTTING_DOWN = "the server is shutting down"
+
+
+class Ending(IntEnum):
+    """Why a connection ended, as WebSocket close codes (WS-3)."""
+
+    NORMAL = 1000
+    GOING_AWAY = 1001
+    LIMIT = 1008
+    FAILURE = 1011
+
+
+class Link(Transport):
+    """The endpoint's end of a connection: a transport for its handler, watched over by the endpoint's timeouts."""
+
+    def __init__(self, connection_id: str, request: Request, limits: Limits) -> None:
+        self.id = connection_id
+        self.request = request
+        self.limits = limits
+        self.changed = current_backend().bell()
+        self.stopping = False
+        """True once shutdown has begun: nothing more comes in, but running work may finish."""
+        self.ending: Ending | None = None
+        self.reason = ""
+        self.refusal: Refused | None = None
+        self.initialized = False
+        self.born = self.last_active = monotonic()
+        self.blocked_since = math.inf
+        """When the write that is now waiting for the peer began."""
+        self._handling = anyio.CancelScope()
+        self._finishing = anyio.CancelScope()
+
+    async def run(self, handler: ConnectionHandler) -> None:
+        """Run the handler, then deliver what it left behind."""
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._watch)
+                with self._handling:
+                    await self._handle(handler)
+                self.end(*self._ending_by(None))
+                tasks.cancel_scope.cancel()
+            self._finishing.deadline = min(self._finishing.deadline, anyio.current_time() + self.limits.flush_timeout)
+            with self._finishing:
+                await self.finish()
+        finally:
+            self.end(Ending.GOING_AWAY, SHUTTING_DOWN)
+
+    async def _handle(self, handler: ConnectionHandler) -> None:
+        try:
+            await handler(self, self.request)
+        except Refused as refusal:
+            self.refusal = refusal
+            self.end(Ending.LIMIT, refusal.reason)
+        except Exception as error:
+            log_failure("a connection's handler", error)
+            self.end(*self._ending_by(error))
+
+    def _ending_by(self, cause: BaseException | None) -> tuple[Ending, str]:
+        if self.stopping:
+            return Ending.GOING_AWAY, SHUTTING_DOWN
+        if isinstance(cause, LimitError):
+            return Ending.LIMIT, str(cause)
+        if cause is None or type(cause) is ConnectionClosed:
+            return Ending.NORMAL, "the connection was closed"
+        return Ending.FAILURE, "the server failed"
+
+    async def aclose(self) -> None:
+        self.end(*self._ending_by(self.cause))
+        if not self.stopping:
+            self._handling.deadline = math.inf
+
+    def end(self, ending: Ending, reason: str) -> None:
+        """End the connection. A handler that does not then close its transport is cancelled."""
+        if self.ending is None:
+            self.ending, self.reason = ending, reason
+            self._handling.deadline = min(self._handling.deadline, anyio.current_time() + self.limits.close_grace)
+            self.interrupt()
+
+    def stop(self) -> None:
+        """Begin to shut down, leaving part of `shutdown_timeout` for the last output."""
+        if not self.stopping:
+            self.stopping = True
+            now, timeout = anyio.current_time(), self.limits.shutdown_timeout
+            self._handling.deadline = now + (0.6 * timeout if self.initialized else 0)
+            self._finishing.deadline = min(self._finishing.deadline, now + 0.8 * timeout)
+            self.interrupt()
+
+    def interrupt(self) -> None:
+        """Make everything that waits on this connection look again."""
+        self.changed.ring()
+
+    def check_open(self) -> None:
+        if self.ending is not None:
+            raise ConnectionClosed(self.reason)
+
+    async def _watch(self) -> None:
+        limits = self.limits
+        pace = min(limits.initialize_timeout, limits.stall_timeout, self.patience()) / 15
+        while self.ending is None:
+            now = monotonic()
+            if not self.initialized and now - self.born >= limits.initialize_timeout:
+                self.expire(Ending.LIMIT, "initialize did not complete", "initialize_timeout")
+            elif now - self.blocked_since >= limits.stall_timeout:
+                self.expire(Ending.LIMIT, "the peer did not read", "stall_timeout")
+            else:
+                self.tick(now)
+            due = math.inf if self.initialized else self.born + limits.initialize_timeout - now
+            await anyio.sleep(max(0, min(pace, due)))
+
+    def expire(self, ending: Ending, what: str, limit: str) -> None:
+        reason = f"{what} within {getattr(self.limits, limit):g} s (Limits.{limit})"
+        log.info("closing a connection: %s", reason)
+        self.end(ending, reason)
+
+    @abstractmethod
+    def patience(self) -> float:
+        """The shortest of the times that `tick` enforces."""
+
+    @abstractmethod
+    def tick(self, now: float) -> None:
+        """Enforce this kind of connection's own timeouts."""
+
+    @abstractmethod
+    async def finish(self) -> None:
+        """Deliver the last output and tell the peer of the end."""

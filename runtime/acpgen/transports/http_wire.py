@@ -1,0 +1,146 @@
+"""What both ends of Streamable HTTP need to know of a message in order to route it. Nothing here does I/O."""
+
+import ipaddress
+import re
+from codecs import BOM_UTF8
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from msgspec import UNSET, Raw
+
+from acpgen.rpc import codec
+from acpgen.rpc.envelope import CANCEL, ErrorObject, ErrorOut
+from acpgen.rpc.errors import DecodeError
+from acpgen.rpc.method import Bindings
+from acpgen.rpc.selectors import select
+
+CONNECTION_ID = "acp-connection-id"
+SESSION_ID = "acp-session-id"
+JSON = "application/json"
+EVENT_STREAM = "text/event-stream"
+INITIALIZE = "initialize"
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class _Ids(msgspec.Struct, rename="camel", gc=False):
+    session_id: Any = None
+    request_id: Any = None
+
+
+class Head(msgspec.Struct, gc=False):
+    """The members that decide a message's route. They may hold anything: judging them is the connection's job."""
+
+    id: Any = UNSET
+    method: Any = None
+    params: _Ids | list[Raw] | str | int | float | bool | None = None
+    result: _Ids | list[Raw] | str | int | float | bool | None = None
+    error: Any = None
+
+    @property
+    def is_request(self) -> bool:
+        return self.method is not None and self.id is not UNSET
+
+    @property
+    def opens(self) -> bool:
+        return self.method == INITIALIZE and self.id is not UNSET
+
+    @property
+    def key(self) -> Hashable:
+        return _key(self.id)
+
+    @property
+    def cancels(self) -> Hashable:
+        """The key of the request that this message cancels, or None."""
+        if self.method == CANCEL and isinstance(self.params, _Ids):
+            return _key(self.params.request_id)
+        return None
+
+    @property
+    def session(self) -> str | None:
+        """The session named by a call's params or a response's result, as `Acp-Session-Id` spells it."""
+        ids = self.result if self.method is None else self.params
+        if isinstance(ids, _Ids) and isinstance(ids.session_id, str):
+            return header_form(ids.session_id)
+        return None
+
+
+_decode = msgspec.json.Decoder(Head).decode
+_is_plain = re.compile(r"[!-~]([ -~]*[!-~])?").fullmatch
+
+
+def peek(message: bytes) -> Head | None:
+    """Read a message's head. None if it is not a JSON object."""
+    try:
+        head = _decode(message)
+    except (ValueError, RecursionError):
+        try:
+            head = _decode(codec.repair_surrogates(message.removeprefix(BOM_UTF8)))
+        except (ValueError, RecursionError):
+            return None
+    if head.method is not None and not isinstance(head.method, str):
+        head.method = ""
+    return head
+
+
+def _key(request_id: Any) -> Hashable:
+    """Neither `true` nor `1.0` may match `1` (RPC-2)."""
+    plain: Hashable = request_id
+    return plain if type(request_id) in (int, str) else (repr(request_id),)
+
+
+def header_form(session_id: str) -> str | None:
+    """A session id as a header value. One that a header cannot hold is percent-encoded."""
+    return session_id if _is_plain(session_id) else quote(session_id, errors="replace") or None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def error_response(request_id: Any, code: int, message: str, data: Any = None) -> bytes:
+    return codec.encode(ErrorOut(request_id, ErrorObject(int(code), message, data)))
+
+
+def remember(table: dict[K, V], key: K, value: V, most: int) -> None:
+    """Add to a table that a peer can fill, forgetting its oldest entry when it is full."""
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > most:
+        del table[next(iter(table))]
+
+
+class Routes:
+    """The routing tables of every version that a connection may turn out to speak, as one."""
+
+    def __init__(self, bindings: Sequence[Bindings] = ()) -> None:
+        tables = [each.routing for each in bindings]
+        self.header_required = {name for table in tables for name in table.header_required}
+        self.replays = {name for table in tables for name in table.replays}
+        self.result_on_connection = {name for table in tables for name in table.result_on_connection}
+        self.ends_session = {name for table in tables for name in table.ends_session}
+        self._announcers: dict[str, dict[str, bytes]] = {}
+        for table in tables:
+            for name, selector in table.announces_child.items():
+                # A message that lacks the selector's tag cannot match, and so need not be decoded.
+                tag = re.search(r"[^!]=([^$/][^/]*)", selector)
+                self._announcers.setdefault(name, {})[selector] = tag[1].encode() if tag else b""
+
+    def children(self, method: str, message: bytes) -> list[str]:
+        """The child sessions that a notification announces (HTTP-D6)."""
+        found: list[str] = []
+        if method in self._announcers:
+            for selector, tag in self._announcers[method].items():
+                if tag in message:
+                    try:
+                        ids = select(f"params/{selector}", codec.decode(message, Any))
+                    except DecodeError:
+                        continue
+                    found += filter(None, [header_form(each) for each in ids if isinstance(each, str)])
+        return found

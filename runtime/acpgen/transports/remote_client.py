@@ -1,0 +1,114 @@
+"""Reaching a peer by URL."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from http.cookiejar import CookieJar
+from ssl import SSLContext
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from acpgen.rpc.errors import ConnectionClosed, UsageError, needs_extra
+from acpgen.rpc.transport import Transport
+from acpgen.transports.http_wire import is_loopback
+
+if TYPE_CHECKING:
+    import httpx2
+
+
+class HttpStatusError(ConnectionClosed):
+    """The server turned the connection away, or no longer knows it. `detail` is its own text, and is never logged."""
+
+    def __init__(self, place: str, status: int, detail: str = "") -> None:
+        super().__init__(place, status, detail)
+        self.place = place
+        self.status = status
+        self.detail = detail
+
+    def __str__(self) -> str:
+        phrase = next((known.phrase for known in HTTPStatus if known == self.status), "")
+        return f"{self.place} answered {self.status} {phrase}".rstrip() + (f": {self.detail}" if self.detail else "")
+
+
+def printable(text: str | bytes | bytearray) -> str:
+    """The start of a peer's text, as one line that is safe in a terminal."""
+    start = text[:300] if isinstance(text, str) else text[:300].decode(errors="replace")
+    return " ".join("".join(char if char.isprintable() else " " for char in start).split())
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    """Where and how to connect."""
+
+    url: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+    ssl: SSLContext | None = None
+    cookies: CookieJar = field(default_factory=CookieJar)
+    http_client: "httpx2.AsyncClient | None" = None
+
+    @property
+    def place(self) -> str:
+        """The URL without the parts that can hold secrets."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    @property
+    def is_local(self) -> bool:
+        """A proxy named by the environment cannot reach this machine's loopback, and should not see its tokens."""
+        return is_loopback(urlsplit(self.url).hostname or "")
+
+    def refused(self, status: int, body: bytes | bytearray) -> HttpStatusError:
+        return HttpStatusError(self.place, status, printable(body))
+
+    def failed(self, what: str, error: BaseException) -> ConnectionClosed:
+        while (inner := error.__cause__) is not None or isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else inner or error
+        return ConnectionClosed(f"{what} {self.place}: {printable(str(error)) or type(error).__name__}")
+
+
+def remote(
+    url: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    token: str | None = None,
+    ssl: SSLContext | None = None,
+    cookies: CookieJar | None = None,
+    http_client: "httpx2.AsyncClient | None" = None,
+) -> Transport:
+    """A transport to an `http(s)://` or `ws(s)://` endpoint. It connects when its connection opens.
+
+    Args:
+        headers: Sent with every request.
+        token: Sent as `Authorization: Bearer`.
+        ssl: For a private authority or a client certificate. By default the system's trust store is used.
+        cookies: Pass one jar to several connections to keep a load balancer's affinity between them (HTTP-6).
+        http_client: Your own client for an HTTP URL, with its TLS settings, cookies and proxy. It is left open.
+    """
+    try:
+        parts = urlsplit(url := url.strip())
+        valid = parts.scheme in ("http", "https", "ws", "wss") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not url.isprintable():
+        raise UsageError("the URL needs http://, https://, ws:// or wss://, then a host and, if any, a valid port")
+    named = {name.lower(): value.strip() for name, value in (headers or {}).items()}
+    if token is not None:
+        named["authorization"] = f"Bearer {token.strip()}".strip()
+    for name, value in named.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[\t -~]*", value):
+            raise UsageError(f"the header {name!r} has a character that HTTP does not allow")
+    if ssl is not None and parts.scheme in ("http", "ws"):
+        raise UsageError(f"ssl= was given, but a {parts.scheme}:// URL is not encrypted; use {parts.scheme}s://")
+    if http_client is not None and (parts.scheme.startswith("ws") or ssl is not None or cookies is not None):
+        raise UsageError("http_client= is for an http(s):// URL, and brings its own TLS settings and cookies")
+    jar = CookieJar() if cookies is None else cookies
+    target = Target(parts._replace(fragment="").geturl(), named, ssl, jar, http_client)
+    with needs_extra("remote"):
+        if parts.scheme.startswith("ws"):
+            from acpgen.transports.ws_client import WebSocketClient
+
+            return WebSocketClient(target)
+        from acpgen.transports.http_client import HttpClient
+
+        return HttpClient(target)
