@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from acpgen import v1, v2
-from acpgen.client import SignInRequired
+from acpgen.client import SignInRequired, patch_text
 from acpgen.rpc import CapabilityError, ConnectionClosed, LimitError, Limits, Notification, ProtocolError, Request
 from tests.client.wire import greeted, text, wired
 
@@ -250,7 +250,7 @@ async def test_v1_updates_are_lifted():
         view, call = session.view, session.view.tool_calls["t"]
         assert [message.text for message in view.messages] == ["ab", "c"]
         assert (call.title, call.kind, call.status, call.locations[0].path) == ("Edit", "edit", "completed", "/f")
-        assert call.content[0].patch.text.endswith("-x\n+y\n")
+        assert patch_text(call.content[0]).endswith("-x\n+y\n")
         assert call.content[0].meta["acpgen/v1"] == {"oldText": "x\n", "newText": "y\n"}
         assert view.plans["main"].entries[0].content == "Do"
         assert (view.usage.used, view.usage.cost, view.info.title, view.info.updated_at) == (2, None, None, "now")

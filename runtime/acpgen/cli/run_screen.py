@@ -11,7 +11,7 @@ from acpgen import v2
 from acpgen.cli.run_forms import fill_in
 from acpgen.cli.run_output import Output, Prose, one_line
 from acpgen.cli.run_terminal import Terminal, style
-from acpgen.client import Decision, Permission, Session, ToolCall, blocking
+from acpgen.client import Decision, Permission, Session, ToolCall, blocking, patch_text
 from acpgen.rpc import codec
 from acpgen.rpc.errors import printable
 
@@ -145,7 +145,7 @@ class Screen(Output):
             path = f"{wire['oldPath']} -> {wire.get('path')}" if "oldPath" in wire else wire.get("path", "")
             self._terminal.line("  " + style(one_line(f"{wire['operation']} {path}"), bold=True))
         in_hunk = False
-        for text in diff.patch.text.rstrip("\n").split("\n") if diff.patch else ():
+        for text in (patch_text(diff) or "").rstrip("\n").split("\n"):
             in_hunk = text.startswith("@@") or (in_hunk and not text.startswith("diff "))
             if in_hunk or (len(diff.changes) > 1 and text.startswith("diff ")):
                 self._terminal.line("  " + style(printable(text.removesuffix("\r")), _DIFF_COLOURS.get(text[:1])))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from acpgen.client.agent import AgentConnection
 from acpgen.client.connecting import connect
+from acpgen.client.lifting import patch_text
 from acpgen.client.permissions import Decision, Permission, Policy, allow_all, allow_kinds, refuse_all
 from acpgen.client.records import Compaction, Message, Subagent, Terminal, ToolCall, Usage
 from acpgen.client.session import Session
@@ -46,5 +47,6 @@ __all__ = [
     "allow_all",
     "allow_kinds",
     "connect",
+    "patch_text",
     "refuse_all",
 ]

@@ -14,6 +14,7 @@ from acpgen.rpc import codec
 from acpgen.rpc.errors import DecodeError
 from acpgen.rpc.handler import Offer, Route
 from acpgen.rpc.method import Method
+from acpgen.v1 import UserMessageChunk
 
 if TYPE_CHECKING:
     from acpgen.client.agent import AgentConnection
@@ -111,7 +112,7 @@ class V1Handler(_Shared, v1.Client):
     async def session_update(self, params: v1.SessionNotification) -> None:
         if (session := self._sessions.get(params.session_id)) is None:
             self._owner._keep_early(params.session_id, lambda known: known._take(known._lifter.update(params.update)))
-        elif type(update := params.update) is v1.UserMessageChunk and _is_echo(session, update):
+        elif type(update := params.update) is UserMessageChunk and _is_echo(session, update):
             return
         elif (waiting := session._receive(session._lifter.update(update))) is not None:
             await waiting

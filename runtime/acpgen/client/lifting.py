@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
-from msgspec import UNSET
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from acpgen import v1, v2
 from acpgen.rpc import codec
@@ -16,6 +15,9 @@ _CHUNKS: dict[type, Callable[..., v2.SessionUpdate]] = {
     v1.AgentMessageChunk: v2.AgentMessageChunk,
     v1.AgentThoughtChunk: v2.AgentThoughtChunk,
 }
+_TWINS: dict[type, Any] = {_TextV1: _TextV2, v1.ImageContent: v2.ImageContent, v1.AudioContent: v2.AudioContent}
+"""Blocks that can be large, and whose members can be copied across without going through JSON."""
+_V1_DIFF = "acpgen/v1"
 _numbers = count(1)
 
 
@@ -33,6 +35,7 @@ class Lifter:
 
     def __init__(self) -> None:
         self._kind: type | None = None
+        self._chunk: Callable[..., v2.SessionUpdate]
         self._message_id = ""
         self._options: Sequence[v2.SessionConfigOption] = ()
         self._modes: v1.SessionModeState | None = None
@@ -42,29 +45,28 @@ class Lifter:
         self._kind = None
 
     def update(self, update: Any) -> v2.SessionUpdate:
-        kind = type(update)
-        if (chunk := _CHUNKS.get(kind)) is None:
-            return self._other(update)
-        if (message_id := update.message_id) is not None:
-            self._kind, self._message_id = kind, message_id
-        elif kind is not self._kind:  # MAP-5
-            self._kind, self._message_id = kind, new_message_id()
+        if type(update) is not self._kind:
+            if type(update) not in _CHUNKS:
+                return self._other(update)
+            self._kind, self._chunk, self._message_id = type(update), _CHUNKS[type(update)], new_message_id()  # MAP-5
+        if update.message_id is not None:
+            self._message_id = update.message_id
         block = update.content
         if type(block) is _TextV1 and block.annotations is None and block.meta is None and update.meta is None:
-            return chunk(message_id=self._message_id, content=_TextV2(text=block.text))
-        return chunk(message_id=self._message_id, content=_block(block), meta=update.meta)
+            return self._chunk(message_id=self._message_id, content=_TextV2(text=block.text))
+        return self._chunk(message_id=self._message_id, content=_block(block), meta=update.meta)
 
     def _other(self, update: v1.SessionUpdate) -> v2.SessionUpdate:
         lifted: v2.SessionUpdate
         match update:
             case v1.ToolCallUpdate():
-                lifted = v2.ToolCallUpdate(**_tool_fields(update, UNSET))
+                lifted = v2.ToolCallUpdate(**_tool_fields(update))
             case v1.ToolCall():
                 # It creates, so nothing is kept of an earlier call with the same id.
                 again = update.tool_call_id in self._tool_calls
                 self._tool_calls.add(update.tool_call_id)
                 self.end_message()
-                lifted = v2.ToolCallUpdate(**_tool_fields(update, None if again else UNSET))
+                lifted = v2.ToolCallUpdate(**_tool_fields(update, clear=again))
             case v1.Plan():  # MAP-7
                 plan = {**codec.to_wire(update), "type": "items", "planId": "main"}
                 lifted = v2.PlanUpdate(plan=codec.from_wire(plan, v2.PlanItems))
@@ -125,15 +127,16 @@ class Lifter:
 
 
 def _block(block: v1.ContentBlock) -> v2.ContentBlock:
-    if type(block) is _TextV1 and block.annotations is None:
-        return _TextV2(text=block.text, meta=block.meta)
-    lifted: v2.ContentBlock = recast(block, v2.ContentBlock)
+    twin = _TWINS.get(type(block)) if block.annotations is None else None
+    lifted: v2.ContentBlock = twin(**asdict(block)) if twin else recast(block, v2.ContentBlock)
     return lifted
 
 
-def _tool_fields(call: v1.ToolCall | v1.ToolCallUpdateFields, absent: Any) -> dict[str, Any]:
+def _tool_fields(call: v1.ToolCall | v1.ToolCallUpdateFields, *, clear: bool = False) -> dict[str, Any]:
     """In v1 a null changes nothing, where in v2 it would clear (MAP-6)."""
-    fields = {name: absent if (value := getattr(call, name)) is None else value for name in call.__struct_fields__}
+    fields = asdict(call)
+    if not clear:
+        fields = {name: value for name, value in fields.items() if value is not None}
     if call.content:
         fields["content"] = [_tool_content(item) for item in call.content]
     if call.locations:
@@ -147,17 +150,27 @@ def _tool_content(item: v1.ToolCallContent) -> v2.ToolCallContent:
     if isinstance(item, v1.Content):
         return v2.Content(content=_block(item.content), meta=item.meta)
     if isinstance(item, v1.Diff):
-        from acpgen.agent.diffs import git_patch
-
         change = v2.AddDiffChange if item.old_text is None else v2.ModifyDiffChange
-        texts = {"oldText": item.old_text, "newText": item.new_text}
-        return v2.Diff(  # MAP-8. A patch cannot give the texts back, so they are kept beside it.
-            changes=[change(path=item.path, file_type="text")],
-            patch=v2.DiffPatch(format="git_patch", text=git_patch(item.path, item.old_text, item.new_text)),
-            meta={**(item.meta or {}), "acpgen/v1": texts},
-        )
+        texts = {_V1_DIFF: {"oldText": item.old_text, "newText": item.new_text}}
+        return v2.Diff(changes=[change(path=item.path)], meta=item.meta | texts if item.meta else texts)
     lifted: v2.ToolCallContent = recast(item, v2.ToolCallContent)
     return lifted
+
+
+def patch_text(diff: v2.Diff) -> str | None:
+    """A diff as a git patch, if it has one.
+
+    v1 sends whole texts, which stay in `diff.meta["acpgen/v1"]` as `oldText` and `newText` (MAP-8). Comparing them
+    is slow, so it is done only here.
+    """
+    if diff.patch is not None:
+        return diff.patch.text
+    match (diff.meta or {}).get(_V1_DIFF), diff.changes:
+        case {"oldText": str() | None as old, "newText": str(new)}, [v2.DiffPathChange(path=path)]:
+            from acpgen.agent.diffs import git_patch
+
+            return git_patch(path, old, new)
+    return None
 
 
 def _option(option: v1.SessionConfigOption) -> v2.SessionConfigOption:
@@ -173,9 +186,7 @@ def permission_request(request: v1.RequestPermissionRequest, known_title: str | 
     return v2.RequestPermissionRequest(
         session_id=request.session_id,
         title=request.tool_call.title or known_title or "A tool call",
-        subject=v2.ToolCallPermissionSubject(
-            tool_call=v2.ToolCallUpdateFields(**_tool_fields(request.tool_call, UNSET))
-        ),
+        subject=v2.ToolCallPermissionSubject(tool_call=v2.ToolCallUpdateFields(**_tool_fields(request.tool_call))),
         options=[recast(option, v2.PermissionOption) for option in request.options],
         meta=request.meta,
     )

@@ -3,9 +3,10 @@
 import binascii
 from collections.abc import Mapping, Sequence
 from threading import RLock
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import UNSET
+from msgspec.structs import asdict
 
 from acpgen import v2
 from acpgen.rpc.log import log
@@ -22,31 +23,38 @@ class Record:
     """Something that updates patch (UPD-1). A member that is not set, or is cleared, has its class's default."""
 
     meta: Mapping[str, Any] | None = None
+    _special: ClassVar = {"meta"}
+    """The members that are not simply stored."""
 
     def __repr__(self) -> str:
         members = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
         return f"{type(self).__name__}({', '.join(members)})"
 
     def _patch(self, source: Any) -> None:
-        for name in source.__struct_fields__:
-            if (value := getattr(source, name)) is UNSET:
+        members = vars(self)
+        for name, value in asdict(source).items():
+            if value is UNSET:
                 continue
-            if name == "meta" and value is not None:  # UPD-3
-                kept = {key: item for key, item in (self.meta or {}).items() if key not in value}
-                value = kept | {key: item for key, item in value.items() if item is not None} or None
-            self._set(name, value)
+            if value is None or name in self._special:
+                self._set(name, value)
+            else:
+                members[name] = value
 
     def _set(self, name: str, value: Any) -> None:
-        if value is None:
-            value = getattr(type(self), name, None)
-        # A list is copied because chunks are appended to it, and its update may be in the user's hands.
-        setattr(self, name, value.copy() if type(value) is list else value)
+        if name == "meta" and value is not None:  # UPD-3
+            kept = {key: item for key, item in (self.meta or {}).items() if key not in value}
+            value = kept | {key: item for key, item in value.items() if item is not None} or None
+        setattr(self, name, getattr(type(self), name, None) if value is None else value)
 
     def _append(self, field: str, value: Any) -> None:
-        if type(items := getattr(self, field, ())) is list:
+        if type(items := getattr(self, field, None)) is _OwnList:
             items.append(value)
         else:
-            setattr(self, field, [*items, value])
+            setattr(self, field, _OwnList([*(items or ()), value]))
+
+
+class _OwnList(list[Any]):
+    """A list that can be appended to, unlike one that came in an update, which the user may hold."""
 
 
 def is_plain_text(block: v2.ContentBlock) -> bool:
@@ -65,6 +73,7 @@ class Message(Record):
     recipient_session_id: str | None = None
     sender_message_id: str | None = None
     recipient_message_id: str | None = None
+    _special: ClassVar = {"meta", "content"}
 
     def __init__(self, role: Role) -> None:
         self.role = role
@@ -148,6 +157,7 @@ class Terminal(Record):
     exit_status: v2.TerminalExitStatus | None = None
     size: v2.TerminalSize | None = None
     capabilities: v2.TerminalCapabilities | None = None
+    _special: ClassVar = {"meta", "output"}
 
     def __init__(self) -> None:
         self._output = bytearray()

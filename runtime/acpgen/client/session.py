@@ -15,12 +15,14 @@ import msgspec
 from acpgen import v1, v2
 from acpgen.client.lifting import Lifter, recast
 from acpgen.client.permissions import Permission, decide
+from acpgen.client.records import FOLD_AT
 from acpgen.client.stream import ROOM, Backlog, Stream
 from acpgen.client.turns import Content, Prompt, Run, Turn
 from acpgen.client.view import View
 from acpgen.rpc.errors import CapabilityError, Code, ConnectionClosed, LimitError, RemoteError, UsageError
 from acpgen.rpc.jobs import Note, handling
 from acpgen.rpc.log import log_failure
+from acpgen.v2 import TextContent
 from acpgen.v2.state import EFFECTS
 
 if TYPE_CHECKING:
@@ -262,9 +264,23 @@ class Session:
 
     def _receive(self, update: v2.SessionUpdate) -> Awaitable[None] | None:
         """Take in an update. Every chunk comes this way, so there is something to await only when it is needed."""
-        if type(update) in _NOTABLE:
+        view = self.view
+        chunk: Any = update
+        if (
+            type(chunk) is view._open_type
+            and chunk.message_id == view._open_id
+            and type(block := chunk.content) is TextContent
+            and block.annotations is None
+            and block.meta is None
+        ):
+            pending = view._open._pending
+            pending.append(block.text)
+            if len(pending) >= FOLD_AT:
+                view._open._fold()
+        elif type(update) in _NOTABLE:
             return self._receive_notable(update)
-        self.view.apply(update)
+        else:
+            view.apply(update)
         if (backlog := self._backlog) is not None:
             items = backlog.items
             if not items:
@@ -286,6 +302,7 @@ class Session:
                 continue
             was_busy = view.busy
             view.apply(part)
+            view._open_type = None  # The user's chunks must not take the short cut, which streams them.
             if isinstance(part, v2.SubagentUpdate):
                 self._adopt(part.session_id)
             if type(part) not in _NOT_STREAMED and (backlog := self._backlog) is not None:

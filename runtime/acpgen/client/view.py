@@ -6,7 +6,6 @@ from typing import Any
 
 from acpgen import v2
 from acpgen.client.records import (
-    FOLD_AT,
     Compaction,
     Info,
     Message,
@@ -19,7 +18,7 @@ from acpgen.client.records import (
     text_of,
 )
 from acpgen.v2 import TextContent
-from acpgen.v2.state import EFFECTS, Effect
+from acpgen.v2.state import EFFECTS
 
 _RECORDS: dict[str, Callable[[], Record]] = {
     "user_message": partial(Message, "user"),
@@ -62,7 +61,7 @@ class View:
         }
         """Everything, by the schema's name for it. What a newer schema adds is found here."""
         self._changes: Changes | None = None
-        # If the last update was a chunk: its class and message. Nearly always, the next is another of the same.
+        # If the last update was a chunk: its class and message, for the session's short cut to the next one.
         self._open_type: Any = None
         self._open_id = ""
         self._open: Message
@@ -93,38 +92,33 @@ class View:
 
     def apply(self, message: Any) -> None:
         """Take in a v2 update, or any other v2 message that changes a session."""
-        kind = type(message)
-        if kind is self._open_type and message.message_id == self._open_id:
-            block = message.content
-            if type(block) is TextContent and block.annotations is None and block.meta is None:
-                pending = self._open._pending
-                pending.append(block.text)
-                if len(pending) >= FOLD_AT:
-                    self._open._fold()
-                return
         self._open_type = None
-        for step in EFFECTS.get(kind, ()):
-            key: Any = _follow(message, step.id) if step.id else None
-            value = _follow(message, step.value)
-            # A permission request's subject need not be a tool call.
-            if step.scope != "session" or (step.id and key is None):
+        for scope, action, target, id_path, field, value_path in EFFECTS.get(type(message), ()):
+            key = value = message
+            for name in id_path:
+                key = getattr(key, name, None)  # A permission request's subject need not be a tool call.
+            if key is None or scope != "session":
                 continue
-            if step.action in ("replace", "remove") and not step.field:
-                self._replace(step.target, key, value if step.action == "replace" else None)
+            for name in value_path:
+                value = getattr(value, name)
+            if not field and action != "upsert":
+                self._replace(target, key if id_path else None, value if action == "replace" else None)
                 continue
-            record = self._record(step, key)
-            if self._changes is not None and record not in self._changes:
-                self._changes[record] = len(record.text) if type(record) is Message else 0
-            if step.action == "upsert":
+            store = self.stores.get(target)
+            record = (store and store.get(key) if id_path else store) or self._create(target, id_path, key)
+            if (changes := self._changes) is not None:
+                if type(record) is not Message or (action == "upsert" and value.content is not v2.UNSET):
+                    changes[record] = 0
+                elif record not in changes:
+                    changes[record] = len(record.text)
+            if action == "upsert":
                 record._patch(value)
-                if self._changes is not None and type(record) is Message and value.content is not v2.UNSET:
-                    self._changes[record] = 0
-            elif step.action == "replace":
-                record._set(step.field[0], value)
+            elif action == "replace":
+                record._set(field[0], value)
             else:
-                record._append(step.field[0], value)
+                record._append(field[0], value)
                 if type(record) is Message:
-                    self._open_type, self._open_id, self._open = kind, key, record
+                    self._open_type, self._open_id, self._open = type(message), key, record
 
     def _replace(self, target: str, key: str | None, value: Any) -> None:
         if key is None:
@@ -134,16 +128,16 @@ class View:
         else:
             self.stores.setdefault(target, {})[key] = value
 
-    def _record(self, step: Effect, key: str | None) -> Record:
-        store = self.stores if key is None else self.stores.setdefault(step.target, {})
-        record: Record | None = store.get(step.target if key is None else key)
-        if record is None:
-            record = store[step.target if key is None else key] = _RECORDS.get(step.target, Record)()
-            if key is not None:
-                setattr(record, step.id[-1], key)
-                self.timeline.append(record)
-                if isinstance(record, Message):
-                    self.messages.append(record)
+    def _create(self, target: str, id_path: tuple[str, ...], key: Any) -> Record:
+        record = _RECORDS.get(target, Record)()
+        if not id_path:
+            self.stores[target] = record
+            return record
+        setattr(record, id_path[-1], key)
+        self.stores.setdefault(target, {})[key] = record
+        self.timeline.append(record)
+        if type(record) is Message:
+            self.messages.append(record)
         return record
 
     def _track(self, changes: Changes | None) -> None:
@@ -166,9 +160,3 @@ class View:
         if whole.meta is v2.UNSET:
             return chunks
         return [*chunks, type(whole)(message_id=whole.message_id, meta=whole.meta)]
-
-
-def _follow(value: Any, path: tuple[str, ...]) -> Any:
-    for name in path:
-        value = getattr(value, name, None)
-    return value

@@ -1,6 +1,6 @@
 """An agent that plays a script, for testing clients."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal
 
 import anyio
@@ -33,7 +33,7 @@ class Hang(msgspec.Struct, frozen=True):
 
 
 class Disconnect(msgspec.Struct, frozen=True):
-    """End the connection in the middle of the turn."""
+    """Cut the connection in the middle of the turn."""
 
 
 Step = str | v2.SessionUpdate | UseTool | Stop | Hang | Disconnect | RpcError | Callable[[Turn[Any]], Awaitable[object]]
@@ -46,7 +46,7 @@ class ScriptedAgent(Agent[Any]):
     function is called with the `acpgen.agent.Turn`. A prompt beyond the script is an AssertionError.
     """
 
-    def __init__(self, *turns: Step | Sequence[Step], protocols: Collection[Literal[1, 2]] = (1, 2)) -> None:
+    def __init__(self, *turns: Step | Sequence[Step], protocols: Sequence[Literal[1, 2]] = (1, 2)) -> None:
         super().__init__("scripted", protocols=protocols, accepts=["image", "audio", "resource"], mcp=["stdio", "http"])
         self.prompts: list[str] = []
         """The text of each prompt so far."""
@@ -71,7 +71,7 @@ class ScriptedAgent(Agent[Any]):
                 case Hang():
                     await anyio.sleep_forever()
                 case Disconnect():
-                    turn.client.connection.close()
+                    await turn.client.connection.transport.aclose()
                     await anyio.sleep_forever()
                 case RpcError():
                     raise step
