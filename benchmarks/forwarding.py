@@ -1,0 +1,101 @@
+"""What `trace`, `serve` and `bridge` cost, against a direct pipe: `python -m benchmarks.forwarding [ROUNDS]`.
+
+Neither end uses an SDK, so the forwarder sets the pace. `serve` and `bridge` are measured as one chain, whose rate
+is a lower bound for each, and whose delay is their sum.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from statistics import median
+
+from benchmarks.timing import program
+
+ACPGEN = [sys.executable, "-m", "acpgen.cli"]
+ENVIRONMENT = os.environ | {"ACPGEN_TOKEN": os.urandom(16).hex()}
+CHUNKS, ROUND_TRIPS = 100_000, 300
+
+
+class Editor:
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process = process
+        self._id = 0
+        self._call("initialize", {"protocolVersion": 1})
+        self._call("session/new", {"cwd": "/", "mcpServers": []})
+        self.turn(1000)
+
+    def turn(self, chunks: int) -> float:
+        order = json.dumps({"kind": "tags last", "count": chunks})
+        return self._call("session/prompt", {"sessionId": "s", "prompt": [{"type": "text", "text": order}]}, chunks)
+
+    def _call(self, method: str, params: object, updates: int = 0) -> float:
+        stdin, stdout = self._process.stdin, self._process.stdout
+        assert stdin and stdout
+        self._id += 1
+        request = json.dumps({"jsonrpc": "2.0", "id": self._id, "method": method, "params": params}).encode()
+        start, lines, tail = time.perf_counter(), 0, b""
+        stdin.write(request + b"\n")
+        while lines <= updates:
+            if not (data := stdout.read(1 << 16)):
+                raise RuntimeError(f"{self._process.args!r} exited")
+            lines += data.count(b"\n")
+            tail = tail[-1000:] + data
+        seconds = time.perf_counter() - start
+        if lines != updates + 1 or "result" not in json.loads(tail.splitlines()[-1]):
+            raise RuntimeError(f"{self._process.args!r} did not deliver {updates} updates and then the result")
+        return seconds
+
+
+@contextmanager
+def serving(agent: list[str]) -> Iterator[str]:
+    command = [*ACPGEN, "serve", "--listen", "127.0.0.1:0", "--", *agent]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=ENVIRONMENT, text=True) as server:
+        assert server.stderr
+        try:
+            banner = server.stderr.readline()
+            if not (address := re.search(r"://(\S+/acp)", banner)):
+                raise RuntimeError(banner)
+            yield address[1]
+        finally:
+            server.terminate()
+
+
+def measure(rounds: int) -> dict[str, dict[str, float]]:
+    agent = program("canned.py")
+    with ExitStack() as stack:
+        folder, address = stack.enter_context(tempfile.TemporaryDirectory()), stack.enter_context(serving(agent))
+        editors = {}
+        for name, command in {
+            "direct": agent,
+            "trace": [*ACPGEN, "trace", "--out", f"{folder}/trace.jsonl", "--", *agent],
+            "bridge + serve, WebSocket": [*ACPGEN, "bridge", f"ws://{address}"],
+            "bridge + serve, HTTP": [*ACPGEN, "bridge", f"http://{address}"],
+        }.items():
+            process = subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=ENVIRONMENT)
+            editors[name] = Editor(stack.enter_context(process))
+        rates: dict[str, list[float]] = {name: [] for name in editors}
+        trips: dict[str, list[float]] = {name: [] for name in editors}
+        for _ in range(rounds):
+            for name, editor in editors.items():
+                rates[name].append(CHUNKS / editor.turn(CHUNKS))
+                trips[name] += [editor.turn(0) for _ in range(ROUND_TRIPS)]
+    direct = median(trips.pop("direct"))
+    return {
+        "forwarding: messages a second": {name: median(samples) for name, samples in rates.items()},
+        "forwarding: microseconds added to a round trip": {
+            name: (median(samples) - direct) * 1e6 for name, samples in trips.items()
+        },
+    }
+
+
+if __name__ == "__main__":
+    for row, figures in measure(int(sys.argv[1]) if sys.argv[1:] else 5).items():
+        print(row)
+        for contender, figure in figures.items():
+            print(f"  {contender:28}{figure:12,.0f}")

@@ -1,0 +1,117 @@
+"""What `serve`, `demo --listen` and `bridge` have in common."""
+
+import os
+import secrets
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from difflib import get_close_matches
+from ssl import SSLContext
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import click
+import msgspec
+
+from acpgen.rpc.errors import ungrouped
+from acpgen.rpc.limits import Limits
+from acpgen.rpc.method import Bindings
+
+if TYPE_CHECKING:
+    from acpgen.server import Endpoint
+
+TOKEN = "ACPGEN_TOKEN"
+
+
+def take_token() -> str | None:
+    """The bearer token. It leaves the environment, so that no child can inherit it."""
+    return os.environ.pop(TOKEN, "").strip() or None
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(32)
+
+
+def all_bindings() -> list[Bindings]:
+    """HTTP routes by tables, and a forwarder cannot know which version, stable or not, its peers will speak."""
+    from acpgen.v1_unstable.methods import BINDINGS as V1
+    from acpgen.v2_unstable.methods import BINDINGS as V2
+
+    return [V1, V2]
+
+
+def parse_address(text: str) -> tuple[str | None, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise click.BadParameter(f"{text!r} is not HOST:PORT", param_hint="--listen")
+    return host or None, int(port)
+
+
+def parse_limits(settings: Iterable[str], **defaults: Any) -> Limits:
+    given = dict(setting.partition("=")[::2] for setting in settings)
+    for name in given.keys() - Limits.__struct_fields__:
+        close = get_close_matches(name, Limits.__struct_fields__, 1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise click.BadParameter(f"there is no limit {name!r}{hint}", param_hint="--limit")
+    try:
+        return msgspec.convert(defaults | given, Limits, strict=False)
+    except msgspec.ValidationError as error:
+        raise click.BadParameter(str(error), param_hint="--limit") from None
+
+
+limit_option = click.option(
+    "--limit",
+    "limit_settings",
+    metavar="NAME=NUMBER",
+    multiple=True,
+    envvar="ACPGEN_LIMITS",
+    show_envvar=True,
+    help="Set a size or timeout of acpgen.rpc.Limits, such as idle_timeout=600.",
+)
+
+
+def run_until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
+    """Run `work`. SIGINT, SIGTERM or SIGHUP cancels it, and is returned once it has cleaned up."""
+    received: int | None = None
+
+    async def watch(scope: anyio.CancelScope, signals: Any) -> None:
+        nonlocal received
+        received = await anext(signals)
+        scope.cancel()
+
+    async def main() -> None:
+        if sys.platform == "win32":
+            await work()  # There, Ctrl+C cancels the main task by itself.
+            return
+        hangup = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup) as signals, ungrouped():
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(watch, tasks.cancel_scope, signals)
+                await work()
+                tasks.cancel_scope.cancel()
+
+    anyio.run(main)
+    return received
+
+
+def host(
+    endpoint: "Endpoint",
+    address: tuple[str | None, int],
+    *,
+    made_token: str | None = None,
+    ssl: SSLContext | None = None,
+    allowed_hosts: Iterable[str] = (),
+) -> None:
+    """Serve until a signal comes. `made_token` is one that the user does not know yet."""
+    from acpgen.server import listen
+
+    async def serve() -> None:
+        options: dict[str, Any] = {"ssl": ssl, "allowed_hosts": allowed_hosts, "allow_unauthenticated": True}
+        async with listen(endpoint, *address, **options) as listener:
+            if made_token:
+                click.echo(f"Clients need this bearer token, which is shown once: {TOKEN}={made_token}", err=True)
+            note = "" if endpoint.guard.authenticate else " with no token"
+            click.echo(f"Listening on {listener.url} and {listener.ws_url}{note}", err=True)
+            await anyio.sleep_forever()
+
+    run_until_signal(serve)
