@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from acpgen.transports.memory import memory_pair as memory_pair
     from acpgen.transports.process import ChildProcess as ChildProcess
     from acpgen.transports.process import spawn as spawn
+    from acpgen.transports.remote_client import HttpStatusError as HttpStatusError
     from acpgen.transports.remote_client import remote as remote
     from acpgen.transports.runner import run_agent as run_agent
     from acpgen.transports.standard import stdio as stdio
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "ChildProcess": "transports.process",
+        "HttpStatusError": "transports.remote_client",
         "Inbox": "rpc.transport",
         "Transport": "rpc.transport",
         "byte_stream": "transports.stream",
