@@ -18,6 +18,7 @@ AGENTS = {
     "typescript": program("official.mjs"),
 }
 PAIRS = {name: agent + agent for name, agent in AGENTS.items()}
+BARE = program("bare.py")
 
 WORKLOADS = {"stream": STREAM, "paced": Order("paced"), "tools": TOOLS, "large": Order("reads", LINE, 250_000)}
 INPUTS = {
@@ -26,7 +27,8 @@ INPUTS = {
     "100 kB chunks": Order("chunks", 'Say "hi" to the café.\n', 4500),
     "1 MB images": Order("images", "iVBORw0KGgoAAAAN", 62_500),
     "15 kB tool updates": Order("tools", "x = 1\n", 1000),
-    "45 MB file reads": Order("reads", LINE, 2_300_000),
+}
+CROWDS = {
     "stream in 100 sessions": Order("chunks", sessions=100),
     "rpc in 100 sessions": Order("reads", "hello\n", sessions=100),
 }
@@ -53,13 +55,16 @@ def starts(agents, rounds):
 
 
 def workloads(rounds):
-    bare = program("bare.py")
-    pairs = PAIRS | {"bare": bare + bare}
+    pairs = PAIRS | {"bare": BARE * 2}
     rates = compare(pairs, WORKLOADS, rounds) | compare(pairs, {"rpc": READS}, rounds, one_core=True)
-    return rates | starts(AGENTS | {"bare": bare}, rounds)
+    return rates | starts(AGENTS | {"bare": BARE}, rounds)
 
 
 def inputs(rounds):
     readers = {name: command + program("canned.py") for name, command in AGENTS.items()}
     canned = {"tags last": Order("tags last"), "updates that need repair": Order("repaired")}
-    return compare(PAIRS, INPUTS, rounds) | compare(readers, canned, rounds)
+    pairs = PAIRS | {"bare": BARE * 2}
+    rows = compare(pairs, INPUTS, rounds)
+    del pairs["typescript"]  # It refuses messages over 32 MiB.
+    rows |= compare(pairs, {"45 MB file reads": Order("reads", LINE, 2_100_000)}, rounds)
+    return rows | compare(PAIRS, CROWDS, rounds) | compare(readers, canned, rounds)

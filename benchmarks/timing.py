@@ -35,6 +35,7 @@ class Runner:
     def rate(self, order):
         if order not in self._counts:
             count = 1
+            self._seconds(order, count)
             while (seconds := self._seconds(order, count)) < SAMPLE_SECONDS / 4:
                 count *= 3
             self._counts[order] = max(2, round(count * SAMPLE_SECONDS / seconds))

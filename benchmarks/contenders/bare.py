@@ -122,6 +122,8 @@ class Peer:
                 body = Tool(
                     f"t{i}", "completed", [Place("/a/b.py", i)], [Diff("/a/b.py", text, text)], {"ok": True, "n": i}
                 )
+            elif kind == "images":
+                body = Chunk(Text(text))
             else:
                 body = Chunk(Text(f"{text} {i} "))
             await self.send(Sent(None, "session/update", Update("s1", body)))
