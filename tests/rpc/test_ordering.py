@@ -265,3 +265,58 @@ async def test_updates_already_received_are_handled_before_calls_fail():
         with pytest.raises(ConnectionClosed):
             await stream(agent, 1)
         assert client.seen == ["a", "b"]
+
+
+async def test_a_request_that_a_notification_handler_waits_for_may_call_the_peer():
+    class Client(Slow):
+        async def session_update(self, params):
+            await self.agent.session_new(cwd="/outer", mcp_servers=[])
+
+        async def fs_read_text_file(self, params):
+            made = await self.agent.session_new(cwd="/inner", mcp_servers=[])
+            return v1.ReadTextFileResponse(content=made.session_id)
+
+    async with raw_agent(Client()) as (_, peer):
+        await peer.ask(chunk("a"))
+        inner = await peer.ask(READ)
+        with anyio.fail_after(20):
+            assert (await peer.ask(response(inner["id"], {"sessionId": "in"})))["result"] == {"content": "in"}
+
+
+async def test_a_call_that_outlives_its_notification_handler_does_not_lift_backpressure():
+    class Client(Slow):
+        async def session_update(self, params):
+            if params.update.content.text == "call":
+                tasks.start_soon(stream, self.agent, 0)
+                await called.wait()
+            else:
+                await super().session_update(params)
+
+    client, called = Client(), anyio.Event()
+    limits = Limits(max_incoming=5, max_backlog=50)
+    async with raw_agent(client, limits=limits) as (agent, peer), anyio.create_task_group() as tasks:
+        call = await peer.ask(chunk("call"))
+        called.set()
+        await anyio.wait_all_tasks_blocked()
+        tasks.start_soon(peer.send, *[chunk("more")] * 60, response(call["id"], {"stopReason": "end_turn"}))
+        await anyio.wait_all_tasks_blocked()
+        assert agent.connection.error is None
+        client.open.set()
+    assert len(client.seen) == 60
+
+
+async def test_a_flood_of_session_cancels_gets_a_bounded_number_of_tasks():
+    started, go = [], anyio.Event()
+
+    class Agent(Plain):
+        async def session_cancel(self, params):
+            started.append(params.session_id)
+            await go.wait()
+
+    async with raw_client(Agent, limits=Limits(max_requests=5)) as peer:
+        await peer.send(*[notification("session/cancel", {"sessionId": "s"})] * 100)
+        await anyio.wait_all_tasks_blocked()
+        assert len(started) <= 11
+        go.set()
+        await peer.until_probe()
+        assert len(started) == 100

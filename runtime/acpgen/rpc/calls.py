@@ -14,8 +14,8 @@ from acpgen.rpc.jobs import Note
 
 class Call(msgspec.Struct, eq=False):
     bell: Bell
-    inside: Note | None
-    """The notification whose handler made the call, if one did. Such a call cannot wait for that handler."""
+    inside: Note | None = None
+    """The notification whose handler made the call, or may be waiting for it. The call cannot wait for that handler."""
     outcome: Envelope | Unreadable | AcpError | None = None
     after: int = 0
     """How many notifications came before the outcome."""

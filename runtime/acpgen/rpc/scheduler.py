@@ -3,7 +3,8 @@
 - Notifications are handled one at a time, in wire order.
 - A request gets a task of its own, started in arrival order, after the notifications before it. It stops waiting
   for them when their handler calls the peer or makes no progress, since the handler may need that request.
-- A response wakes its caller after the notifications before it, unless the caller is their handler.
+- A response wakes its caller after the notifications before it, unless the caller is their handler, or the handler of a
+  request that has passed them.
 - Cancels wait for nothing.
 - A task that has been started or woken runs before any later message is handled.
 """
@@ -48,7 +49,7 @@ class Scheduler(Inbox):
 
         self._calls: dict[RequestId, Call] = {}
         self._answered: deque[Call] = deque()
-        self._inside_calls = 0
+        self._inside_calls: set[Call] = set()
         self._resuming = 0
 
         self._count = self._bytes = 0
@@ -91,11 +92,11 @@ class Scheduler(Inbox):
             self._put_request(job)
         elif message.method == CANCEL:
             self._cancel(message)
-        elif message.method in self.urgent:
-            # What it cancels must have started first.
+        elif message.method in self.urgent and len(self._running) < self._limits.max_requests * 2:
+            # What it cancels must have started first. Tasks cost too much to give one to each message of a flood.
             self._waive_order()
             self._grow(size)
-            self._start(Job(message, size, urgent=True, answered=True))
+            self._start(Job(message, size, after=self._notes_received, urgent=True, answered=True))
         else:
             self._put_note(message, size)
 
@@ -109,7 +110,7 @@ class Scheduler(Inbox):
         self._grow(size)
 
     def _put_request(self, job: Job) -> None:
-        if self._inside_calls:
+        if self._inside_calls and self._handler_waits():
             self._notes_waived = self._notes_received
         if not self._held and self._may_start(job):
             self._start(job)
@@ -142,21 +143,27 @@ class Scheduler(Inbox):
     # Our calls
 
     def expect(self, call_id: int) -> Call:
-        note = self._note
-        inside = note if note is not None and handling.get() is note else None
-        call = self._calls[call_id] = Call(self._backend.bell(), inside)
-        if inside is not None:
-            self._inside_calls += 1
+        call = self._calls[call_id] = Call(self._backend.bell())
+        if (note := self._note) is not None and ((caller := handling.get()) is note or self._has_passed(caller)):
+            call.inside = note
+            self._inside_calls.add(call)
             self._waive_order()
         if self.full:
             self._review()
         return call
 
+    def _has_passed(self, caller: Note | Job | None) -> bool:
+        return type(caller) is Job and caller in self._running and caller.after > self._notes_handled
+
+    def _handler_waits(self) -> bool:
+        """Whether the running notification handler waits for the peer. A call can outlive the handler that made it."""
+        return any(call.inside is self._note for call in self._inside_calls)
+
     def forget(self, call_id: int, call: Call) -> bool:
         """End a call, however it went. True if the peer still owes the response."""
         call.abandoned = True
         if call.inside is not None:
-            self._inside_calls -= 1
+            self._inside_calls.remove(call)
         if call.released:
             self._resuming -= 1
             return False
@@ -282,7 +289,7 @@ class Scheduler(Inbox):
         share = 0.5 if self.full else 1
         over = self._count >= limits.max_incoming * share or self._bytes >= limits.max_incoming_bytes * share
         # Handlers that wait for the peer are freed only by reading on.
-        must_read = self._inside_calls or (self._calls and self._at_capacity()) or self._stopped
+        must_read = self._stopped or (self._calls and (self._at_capacity() or self._handler_waits()))
         if over and not must_read:
             self.full = True
             self._watch()
@@ -326,7 +333,7 @@ class Scheduler(Inbox):
             with anyio.move_on_after(self._limits.close_grace):
                 await self._until(lambda: not self._running and not self._held and not self._notes and not self._note)
                 return
-            if not self._notes:
+            if not self._notes and not self._note:
                 return
 
     def stop_requests(self) -> None:
