@@ -110,6 +110,12 @@ def test_the_grace_is_bounded(command, work):
     assert said[-1] == (1, -32800)
 
 
+def test_end_of_input_is_seen_behind_a_full_queue(command):
+    limits = json.dumps({"close_grace": 0.2, "max_requests": 1, "max_incoming": 2})
+    said, _ = converse([*command, limits], lines(HELLO, *(prompt("wait", id) for id in range(1, 9))))
+    assert sorted(said[2:]) == [(id, -32800) for id in range(1, 9)]
+
+
 @pytest.mark.parametrize(
     ("work", "number"), [("wait", signal.SIGINT), ("wait", signal.SIGTERM), ("block", signal.SIGINT)]
 )

@@ -5,6 +5,7 @@ must stay in blocking mode, which it shares with the user's shell.
 """
 
 import os
+import select
 import stat
 import sys
 import threading
@@ -20,7 +21,7 @@ from acpgen.rpc.transport import Inbox
 
 CAN_POLL = sys.platform != "win32"
 _CHUNK = 1 << 16
-_LAST_WORDS = 0.25
+_LAST_WORDS = _HANG_UP_CHECK = 0.25
 
 
 class Descriptor:
@@ -66,8 +67,9 @@ class Descriptor:
                         await current_backend().while_readable(self.fd, read_ready)
                     else:
                         take(await self._in_thread(os.read, _CHUNK))
-                    if inbox is not None and not ended and not (self._finishing and not self.polled):
-                        await inbox.wait_for_room()
+                    while inbox is not None and inbox.full and not ended and not self._writer_gone():
+                        with anyio.move_on_after(_HANG_UP_CHECK):
+                            await inbox.wait_for_room()
             if self.polled and not self._closing:
                 # What the writer left in the pipe is at most the pipe's size.
                 with suppress(BlockingIOError):
@@ -76,6 +78,14 @@ class Descriptor:
                             take(os.read(self.fd, _CHUNK))
         lines.end_line()
         return ended
+
+    def _writer_gone(self) -> bool:
+        """Then the little that is left is read regardless, or stuck handlers would hide the end of input for ever."""
+        if not self.polled:
+            return self._finishing
+        poller = select.poll()
+        poller.register(self.fd, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+        return bool(poller.poll(0))
 
     def finish(self) -> None:
         """Make `read_lines` return soon with all that is already written, even if the other end stays open."""
