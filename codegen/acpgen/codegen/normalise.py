@@ -40,7 +40,7 @@ def normalise(root: schema.Node, version: int, overlay: Overlay | None = None) -
                 raise GenerateError("it is not a schema")
             nodes[name] = schema.rewrite({} if node is True else node, schema.vet)
     defs = Definitions(dict(nodes))
-    objects = Objects(defs, overlay.patches)
+    objects = Objects(defs, overlay.patches, overlay.closed)
     for name in nodes:
         with _inside(name):
             objects.survey(name)

@@ -12,7 +12,8 @@ from acpgen.codegen.values import Definitions
 
 
 class Objects:
-    def __init__(self, defs: Definitions, patches: Collection[str]) -> None:
+    def __init__(self, defs: Definitions, patches: Collection[str], closed: Collection[str]) -> None:
+        self.closed = closed
         self.defs = defs
         self.patches = set(patches)
         self.as_variant: Counter[str] = Counter()
@@ -134,9 +135,11 @@ class Objects:
             name = self._name(names.pascal(label) + ("" if alone else names.pascal(union)))
             for shape in self._expand(variant, name, variant=True):
                 if key is not None and catch_all:
-                    shape = replace(shape, open=True, reserved={**shape.reserved, key: known})
-                elif key is not None and tag is None and key not in shape.reserved and key not in shape.forbidden:
+                    shape = replace(shape, open=True, reserved=_also(shape.reserved, key, known))
+                elif key is not None and tag is None and union in self.closed:
                     shape = replace(shape, implied={**shape.implied, key: label})
+                elif key is not None and tag is None:
+                    shape = replace(shape, reserved=_also(shape.reserved, key, known))
                 found.append(shape)
         return found
 
@@ -236,6 +239,11 @@ def _label(variant: Node) -> str:
     """What to call a variant that has no tag."""
     label: str = variant.get("title") or next(schema.refs(variant), None) or min(variant.get("required") or ["Plain"])
     return label
+
+
+def _also(reserved: dict[str, tuple[Any, ...]], key: str, known: tuple[Any, ...]) -> dict[str, tuple[Any, ...]]:
+    """A variant with no tag of its own never takes a sibling's (DEC-4), whether or not the schema says `not`."""
+    return {**reserved, key: tuple(dict.fromkeys([*known, *reserved.get(key, ())]))}
 
 
 def _patch(field: Field) -> Field:

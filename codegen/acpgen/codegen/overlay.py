@@ -30,6 +30,10 @@ class Overlay:
         return list(self.facts.get("patches", ()))
 
     @property
+    def closed(self) -> list[str]:
+        return list(self.facts.get("closed", ()))
+
+    @property
     def names(self) -> dict[str, str]:
         return dict(self.facts.get("names", {}))
 
@@ -38,7 +42,7 @@ class Overlay:
             api.unmatched += [f"{kind} {wire}" for wire in wires if all(m.wire != wire for m in api.methods)]
             return [method for method in api.methods if method.wire in wires]
 
-        api.unmatched += [f"type {name}" for name in [*self.patches, *self.names] if name not in types]
+        api.unmatched += [f"type {name}" for name in [*self.patches, *self.closed, *self.names] if name not in types]
         summaries = self.facts.get("summaries", {})
         for method in found("summary of", summaries):
             summary, page = summaries[method.wire]

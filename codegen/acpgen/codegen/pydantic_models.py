@@ -38,6 +38,8 @@ def _node(type: Type) -> Node:
 def _property(field: Field) -> Node:
     optional = not field.required and field.default is None
     node = _node(Nullable(field.type) if field.nullable or optional else field.type)
+    if field.skip_invalid_items or (field.required and field.default_on_error):
+        node.pop("minItems", None)  # A received list may have been repaired to an empty one.
     return node if field.required else node | {"default": field.default}
 
 

@@ -83,9 +83,17 @@ def vet(node: Node) -> Node:
         raise GenerateError("a schema that nothing can match is not supported")
     if not all(isinstance(name, str) for name in [*node.get("required", ()), *kinds(node)]):
         raise GenerateError("'required' and 'type' must hold strings")
+    for key, fits in (("x-state", _is_effect), ("x-scope", lambda path: isinstance(path, str))):
+        if not all(isinstance(items, list) and all(map(fits, items)) for items in node.get(key, {}).values()):
+            raise GenerateError(f"this form of {key} is not supported")
     if all(key in node for key in UNIONS):
         raise GenerateError("anyOf beside oneOf is not supported")
     return node
+
+
+def _is_effect(effect: object) -> bool:
+    needed = {"action", "target"}
+    return isinstance(effect, dict) and needed <= effect.keys() <= {*needed, "id", "field", "value"}
 
 
 def kinds(node: Node) -> list[str]:

@@ -283,7 +283,7 @@ RULES: Final[dict[type, Rules]] = {
     AudioContent: Rules(default_on_error=("annotations", "_meta"), constants={"type": "audio"}),
     AuthAccount: Rules(default_on_error=("description", "active", "name", "email", "organization", "_meta")),
     AuthCapabilities: Rules(default_on_error=("terminal", "_meta")),
-    AuthMethodAgent: Rules(default_on_error=("description", "_meta"), implied={"type": "agent"}),
+    AuthMethodAgent: Rules(default_on_error=("description", "_meta"), reserved={"type": ("terminal",)}),
     AuthMethodTerminal: Rules(
         default_on_error=("description", "_meta"), default_on_null=("args", "env"), constants={"type": "terminal"}
     ),
@@ -580,7 +580,7 @@ RULES: Final[dict[type, Rules]] = {
     TerminalOutputResponse: Rules(default_on_error=("exitStatus", "_meta")),
     TextContent: Rules(default_on_error=("annotations", "_meta"), constants={"type": "text"}),
     TextResourceContents: Rules(default_on_error=("mimeType", "_meta")),
-    TitledMultiSelectItems: Rules(default_on_error=("_meta",), implied={"type": "titled"}),
+    TitledMultiSelectItems: Rules(default_on_error=("_meta",), reserved={"type": ("string",)}),
     ToolCall: Rules(
         default_on_error=("name", "kind", "status", "content", "locations", "rawInput", "rawOutput", "_meta"),
         skip_invalid_items=("content", "locations"),

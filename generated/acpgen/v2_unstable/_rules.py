@@ -702,7 +702,7 @@ RULES: Final[dict[type, Rules]] = {
     TextCommandInput: Rules(default_on_error=("_meta",), constants={"type": "text"}),
     TextContent: Rules(default_on_error=("annotations", "_meta"), constants={"type": "text"}),
     TextResourceContents: Rules(default_on_error=("mimeType", "_meta")),
-    TitledMultiSelectItems: Rules(default_on_error=("_meta",), forbidden=("type",)),
+    TitledMultiSelectItems: Rules(default_on_error=("_meta",), reserved={"type": ("string",)}, forbidden=("type",)),
     ToolCallCancelCapabilities: Rules(default_on_error=("_meta",)),
     ToolCallCapabilities: Rules(default_on_error=("cancel", "_meta")),
     ToolCallContentChunk: Rules(default_on_error=("_meta",), constants={"sessionUpdate": "tool_call_content_chunk"}),

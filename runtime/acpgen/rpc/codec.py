@@ -139,8 +139,15 @@ def _tag_field(cls: Any) -> str | None:
     return field
 
 
-def _hook(hint: Any, value: Any) -> Any:
-    return _read(value, hint)
+@cache
+def _fast(hint: Any, strict: bool) -> Callable[[Data], Any] | None:
+    """msgspec's decoder. What it accepts is right, and what it refuses may yet be."""
+    try:
+        native = _native(hint.acp_twin() if strict and hasattr(hint, "acp_twin") else hint)
+        decoder = native and msgspec.json.Decoder(native, dec_hook=lambda inner, value: _read(value, inner, strict))
+    except TypeError:  # A user's union that msgspec cannot tell apart.
+        return None
+    return decoder.decode if decoder else None
 
 
 @cache
@@ -148,11 +155,7 @@ def _decoder(hint: Any) -> Callable[[Data], Any]:
     if twin := getattr(hint, "acp_twin", None):
         decode_twin, convert = _decoder(twin()), hint.from_struct
         return lambda data: convert(decode_twin(data))
-    try:
-        native = _native(hint)
-        fast = native and msgspec.json.Decoder(native, dec_hook=_hook).decode
-    except TypeError:  # A user's union that msgspec cannot tell apart.
-        fast = None
+    fast = _fast(hint, False)
     if fast is None:
         return lambda data: _read(_parse(data), hint)
 
@@ -198,4 +201,11 @@ def from_wire(value: Any, hint: Any, /) -> Any:
 
 def check(data: Data, hint: Any, /) -> None:
     """Raise DecodeError unless JSON text is valid as a type with no repair at all (DEC-1)."""
+    # The one repair that msgspec makes unasked is to read null as omitted.
+    if isinstance(data, bytes) and b"null" not in data and (fast := _fast(hint, True)):
+        try:
+            fast(data)
+            return
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            pass
     _read(_parse(data), hint, True)

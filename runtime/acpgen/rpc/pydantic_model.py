@@ -92,9 +92,11 @@ class PydanticModel(BaseModel):
             model = cls.from_struct(codec.decode(codec.encode(data), cls.acp_twin()))
         except DecodeError as error:
             raise PydanticCustomError("acp_invalid", "{reason}", {"reason": str(error)}) from None
-        aliases = cls.model_config["alias_generator"]
-        assert callable(aliases)
-        return {aliases(name): getattr(model, name) for name in model.model_fields_set}
+        return {
+            field.alias or name: getattr(model, name)
+            for name, field in cls.__pydantic_fields__.items()
+            if name in model.model_fields_set or field.is_required()
+        }
 
     @model_serializer
     def _write_wire(self):  # type: ignore[no-untyped-def]  # With a return type, the JSON Schema would be that type's.

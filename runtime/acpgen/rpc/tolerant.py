@@ -97,11 +97,12 @@ def _limited(inner: Reader, notes: Sequence[Any]) -> Reader:
     ]
 
     def read(value: Any) -> Any:
-        value = inner(value)
+        result = inner(value)
         for holds, limit, reason in limits:
-            if not holds(value, limit):
+            # A list is as long as it came, whatever was skipped.
+            if not holds(value if type(value) is list else result, limit):
                 raise DecodeError(reason)
-        return value
+        return result
 
     return read
 

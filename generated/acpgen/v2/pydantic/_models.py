@@ -1459,7 +1459,7 @@ class Diff(PydanticModel):
     """The `ToolCallContent` whose `type` is `diff`."""
 
     type: Literal["diff"] = "diff"
-    changes: Annotated[Sequence[DiffChange], Field(min_length=1)]
+    changes: Sequence[DiffChange]
     patch: DiffPatch | None = None
     meta: Mapping[str, Any] | None = None
 
@@ -1575,7 +1575,7 @@ class SessionConfigSelectGroup(PydanticModel):
 
     group_id: SessionConfigGroupId
     name: str
-    options: Annotated[Sequence[SessionConfigSelectOption], Field(min_length=1)]
+    options: Sequence[SessionConfigSelectOption]
     meta: Mapping[str, Any] | None = None
 
 

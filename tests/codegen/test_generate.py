@@ -1,0 +1,193 @@
+"""`acpgen generate` on schemas of users' own."""
+
+import importlib
+import json
+import subprocess
+import sys
+
+import anyio
+import pytest
+from click.testing import CliRunner
+
+from acpgen.cli.group import group
+from acpgen.codegen import output
+from acpgen.rpc import DecodeError, codec, serve
+from acpgen.transports import memory_pair
+from tests.codegen.small import TEXT, method, record, ref, small, variant
+
+# Each would run as code, or break the module, if it were pasted in as it is.
+PAYLOAD = 'x"""\nraise SystemExit("ran")\n"""\\ \'\'\' {{ 7 * 7 }} \x00\r\u2028\u202e \\N{ \\'
+MEMBERS = ["from", "self", "3d-mode", "fooBar", "foo_bar", "foo-bar", "list", "str", "json", "model_config", "extra"]
+MEMBERS += ["_meta", "meta", "méthode", "", "__class__", "methods", "field", "a: int = exit()", "type", "None", "cast"]
+AWKWARD = small(
+    method(
+        "_acme/3d.import",
+        "agent",
+        "Awkward",
+        record(
+            {name: TEXT | {"description": PAYLOAD} for name in MEMBERS} | {"tags": {"type": "array", "items": TEXT}}
+        ),
+        record({"mode": {"enum": [PAYLOAD, "b"], "default": PAYLOAD}, "tree": ref("tree-node")}, description=PAYLOAD),
+    ),
+    method("call", "both", "Call", record(description=PAYLOAD)),
+    method("_call", "client", "OtherCall", record()),
+    method(PAYLOAD, "client", "Odd", record()),
+    {
+        "Shape": {
+            "description": PAYLOAD,
+            "oneOf": [
+                variant("type", "dot", "Dot"),
+                variant("type", "line", "Line"),
+                variant("type", PAYLOAD, "Agent"),
+            ],
+        },
+        "Agent": record(),
+        "None": record(),
+        "3d; exit()": record(),
+        "TreeNode": record({"any": ref("None")}),
+        "tree-node": record(
+            {
+                "children": {"type": "array", "items": ref("tree-node")},
+                "place": record({"x": {"type": "number", "exclusiveMinimum": 0}}, ["x"]),
+                "size": {"anyOf": [{"type": "integer"}, record({"unit": TEXT | {"pattern": "^[a-z]+$"}}, ["unit"])]},
+            }
+        ),
+    },
+)
+
+
+def generate(folder, schema, out="bindings"):
+    file = folder / "schema.json"
+    file.write_bytes(schema if isinstance(schema, bytes) else json.dumps(schema).encode())
+    return CliRunner().invoke(group, ["generate", "--schema", str(file), "--out", str(folder / out)])
+
+
+def snapshot(folder):
+    return {name: (folder / name).read_bytes() for name in output.contents(folder)}
+
+
+@pytest.fixture(scope="module")
+def awkward_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("awkward")
+    result = generate(folder, AWKWARD, "awkward")
+    assert result.exit_code == 0, result.output
+    return folder
+
+
+@pytest.fixture(params=["awkward", "awkward.pydantic"])
+def awkward(request, awkward_folder, monkeypatch):
+    monkeypatch.syspath_prepend(awkward_folder)
+    return importlib.import_module(request.param)
+
+
+def test_awkward_members_keep_their_wire_names(awkward):
+    wire = {name: name for name in MEMBERS}
+    params = codec.decode(json.dumps(wire), awkward.AwkwardRequest)
+    assert (params.from_, params.self_, params.x_3d_mode, params.list) == ("from", "self", "3d-mode", "list")
+    assert (params.foo_bar, params.meta, params.meta_) == ("fooBar", "_meta", "meta")
+    assert codec.to_wire(params) == wire
+
+
+def test_schema_text_stays_text(awkward):
+    assert awkward.AwkwardResponse().mode == PAYLOAD
+    assert isinstance(codec.from_wire({"type": PAYLOAD}, awkward.Shape), awkward.Agent_)
+    assert 'raise SystemExit("ran")' in awkward.AwkwardResponse.__doc__
+    assert PAYLOAD in [each.name for each in awkward.BINDINGS.methods]
+
+
+def test_recursive_and_inline_types(awkward):
+    tree = {"children": [{"place": {"x": 1.5}, "size": {"unit": "mm"}}, {"size": 3}]}
+    assert codec.to_wire(codec.decode(json.dumps({"tree": tree}), awkward.AwkwardResponse).tree) == tree
+    for bad in ({"place": {"x": 0}}, {"size": {"unit": "MM"}}):
+        with pytest.raises(DecodeError, match=r"\$\.tree\.children\[0\]"):
+            codec.decode(json.dumps({"tree": {"children": [bad]}}), awkward.AwkwardResponse)
+
+
+@pytest.mark.anyio
+async def test_new_methods_work_with_no_overlay_entry(awkward):
+    drawn = []
+
+    class Agent(awkward.Agent):
+        async def initialize(self, params):
+            return awkward.InitializeResponse(protocol_version=1)
+
+        async def acme_3d_import(self, params):
+            await self.client.shape_draw(shape=awkward.Line(length=2), label=params.from_ + params.self_)
+
+    class Client(awkward.Client):
+        async def shape_draw(self, params):
+            drawn.append(params)
+
+    near, far = memory_pair()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(serve, far, Agent)
+        async with awkward.connect(near, Client()) as agent:
+            await agent.initialize(protocol_version=1)
+            await agent.acme_3d_import(from_="a", self_="b")
+    assert drawn == [awkward.DrawNotification(shape=awkward.Line(length=2), label="ab")]
+
+
+@pytest.mark.pyright
+def test_awkward_bindings_type_check(awkward_folder):
+    command = [sys.executable, "-m", "mypy", "--strict", "awkward"]
+    done = subprocess.run(command, cwd=awkward_folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        (record(patternProperties={}), "patternProperties"),
+        (record({"a": TEXT | {"x-deserialize-shout": True}}), "x-deserialize-shout"),
+        (record({"a": ref("Nowhere")}), "Nowhere"),
+        (record({"a": {"$ref": "https://example.com/other.json"}}), "other.json"),
+        (record({"a": {"type": "array", "minItems": "exit()"}}), "minItems"),
+        (record({'a"b': TEXT}), "member named"),
+        (record(**{"not": {"required": ["a"]}}), "'not'"),
+        (record(**{"x-state": {"session": 5}}), "x-state"),
+        (record(**{"x-scope": {"session": 5}}), "x-scope"),
+        (ref("Strange"), "itself"),
+        ({"type": "array", "items": ref("Strange")}, "itself"),
+        (record(**{"x-method": "a", "x-side": "agent"}), "Request, Response and Notification"),
+        (5, "not a schema"),
+    ],
+)
+def test_an_unknown_construct_names_its_definition_and_changes_nothing(awkward_folder, node, cause):
+    before = snapshot(awkward_folder / "awkward")
+    result = generate(awkward_folder, small({"Strange": node}), "awkward")
+    assert result.exit_code == 1
+    assert "'Strange'" in result.output
+    assert cause in result.output
+    assert snapshot(awkward_folder / "awkward") == before
+
+
+@pytest.mark.parametrize(("data", "cause"), [(b"", "not JSON"), (b"[]", "no $defs"), (b'{"$defs":{}}', "initialize")])
+def test_a_file_that_is_no_acp_schema(tmp_path, data, cause):
+    result = generate(tmp_path, data)
+    assert (result.exit_code, cause in result.output, (tmp_path / "bindings").exists()) == (1, True, False)
+
+
+def test_only_its_own_folder_is_replaced(tmp_path):
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs" / "__init__.py").write_text("mine")
+    assert "did not write" in generate(tmp_path, small(), "theirs").output
+    assert snapshot(tmp_path / "theirs") == {"__init__.py": b"mine"}
+
+    first = generate(tmp_path, small())
+    assert (first.exit_code, "Left out" in first.stderr) == (0, True)
+    before = snapshot(tmp_path / "bindings")
+    (tmp_path / "bindings" / "_structs.py").write_text("edited")
+    assert generate(tmp_path, small()).exit_code == 0
+    assert snapshot(tmp_path / "bindings") == before
+
+    (tmp_path / "bindings" / "notes.txt").write_text("mine")
+    assert "notes.txt" in generate(tmp_path, small()).output
+    assert snapshot(tmp_path / "bindings") == before | {"notes.txt": b"mine"}
+
+
+def test_byte_order_mark_line_ends_and_order_change_nothing(tmp_path):
+    reordered = {"$defs": dict(reversed(small()["$defs"].items()))}
+    generate(tmp_path, small(), "plain")
+    generate(tmp_path, json.dumps(reordered, indent=1).replace("\n", "\r\n").encode("utf-8-sig"), "saved")
+    plain, saved = snapshot(tmp_path / "plain"), snapshot(tmp_path / "saved")
+    assert {name for name in plain if plain[name] != saved[name]} == {"__init__.py", "pydantic/__init__.py"}  # The pin.
