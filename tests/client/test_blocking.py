@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 import threading
 
 import anyio
@@ -64,6 +66,18 @@ def test_a_callback_that_would_block_the_client_is_refused():
         session = agent.new_session()
         with pytest.raises(UsageError, match="callback"):
             session.prompt("/tool")
+
+
+def test_a_connection_that_is_never_closed_ends_its_agent_at_exit():
+    script = (
+        "import sys; from acpgen.client.blocking import connect\n"
+        "agent = connect([sys.executable, '-m', 'acpgen.cli', 'demo'])\n"
+        "print(agent.aio.stubs.connection.transport.pid)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(done.stdout), 0)
 
 
 def test_a_failed_connect_leaves_no_thread():

@@ -23,6 +23,7 @@ from acpgen.rpc import (
     RpcError,
     UsageError,
 )
+from acpgen.server import bearer, listen
 from acpgen.testing import Disconnect, Hang, ScriptedAgent, Stop, UseTool
 from acpgen.testing import connect as checked
 
@@ -344,6 +345,33 @@ async def test_reconnect_resumes_with_history_and_repeats_no_prompt(protocol):
             assert (await session.retry()).text == "part"
         assert (await session.prompt("third")).text == "three"
         assert (script.prompts, session.interrupted) == (["first", "second", "third"], None)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("scheme", ["http", "ws"])
+async def test_a_url_is_reached_again_after_its_server_restarts(protocol, scheme):
+    script = ScriptedAgent("one", "two")
+
+    async def serve(port, stop, task_status=anyio.TASK_STATUS_IGNORED):
+        async with listen(script.asgi(authenticate=bearer("key")), port=port) as listener:
+            task_status.started(listener.port)
+            await stop.wait()
+        stopped.set()
+
+    first, second, stopped = anyio.Event(), anyio.Event(), anyio.Event()
+    async with anyio.create_task_group() as tasks:
+        port = await tasks.start(serve, 0, first)
+        async with connect(f"{scheme}://127.0.0.1:{port}/acp", token="key", protocol=protocol) as agent:
+            session = await agent.new_session()
+            await session.prompt("first")
+            first.set()
+            await stopped.wait()
+            await agent.stubs.connection.wait_closed()
+            tasks.start_soon(serve, port, second)
+            await agent.reconnect()
+            await session.prompt("second")
+            assert [message.text for message in session.view.messages] == ["first", "one", "second", "two"]
+        second.set()
 
 
 async def test_a_repeated_key_gives_the_first_turn_again():

@@ -285,6 +285,45 @@ async def test_listing_follows_every_cursor_but_not_in_circles():
             await listing()
 
 
+@pytest.mark.parametrize("fate", ["never arrived", "answer lost", "still running", "forgotten"])
+async def test_retry_never_runs_a_prompt_twice(fate):
+    async with wired(2) as (wire, session):
+        turn = wire.soon(session.prompt, "go")
+        first = await wire.expect("session/prompt")
+        await play(wire, first, ["result", "running"] if fate in ("still running", "forgotten") else [])
+        await wire.settle()
+        await wire.transport.aclose()
+        with pytest.raises(ConnectionClosed):
+            await turn()
+
+        reconnected = wire.soon(session.agent.reconnect)
+        await wire.greetings.acquire()
+        resume = await wire.expect("session/resume")
+        with pytest.raises(ConnectionClosed, match="not been resumed"):
+            await session.prompt("too soon")
+        history = {"answer lost": "echo mine end_turn", "still running": "echo mi running"}.get(fate, "")
+        await play(wire, None, history.split())
+        await wire.reply(resume)
+        await reconnected()
+        await wire.settle()
+
+        turn = wire.soon(session.retry)
+        if fate == "forgotten":
+            with pytest.raises(ProtocolError, match="not sent again"):
+                await turn()
+            return await wire.settle()
+        if fate == "still running":
+            await anyio.wait_all_tasks_blocked()
+            await play(wire, None, ["ne", "end_turn"])
+        else:
+            again = await wire.expect("session/prompt")
+            assert again["params"] == first["params"]
+            assert again["params"]["idempotencyKey"]
+            await play(wire, again, ("echo result" if history else "result echo running mine end_turn").split())
+        assert ((await turn()).text, (await turn()).stop_reason) == ("mine", "end_turn")
+        return await wire.settle()
+
+
 async def test_a_failed_resume_keeps_the_view():
     async with wired(2) as (wire, session):
         await wire.say("kept")

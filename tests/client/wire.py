@@ -2,7 +2,7 @@
 
 import json
 import math
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 
@@ -13,8 +13,8 @@ from acpgen.transports import memory_pair
 
 
 class Wire(Inbox):
-    def __init__(self, transport, tasks):
-        self.transport, self._tasks = transport, tasks
+    def __init__(self, tasks):
+        self._tasks, self.greetings = tasks, anyio.Semaphore(0)
         self._put, self._inbox = anyio.create_memory_object_stream(math.inf)
 
     def put_nowait(self, message):
@@ -26,12 +26,9 @@ class Wire(Inbox):
     async def wait_for_room(self):
         pass
 
-    async def listen(self):
-        with self._put:
-            try:
-                await self.transport.receive(self)
-            except ConnectionClosed:
-                return
+    async def listen(self, transport):
+        with suppress(ConnectionClosed):
+            await transport.receive(self)
 
     def soon(self, function, *args, **kwargs):
         """Start a call, and return the async function that gives its result."""
@@ -95,7 +92,6 @@ def text(words):
 
 @asynccontextmanager
 async def greeted(version, hello=None, **options):
-    ours, theirs = memory_pair()
     base = {"protocolVersion": version}
     if version == 2:
         base |= {"info": {"name": "wire", "version": "1"}, "capabilities": {"session": {}}}
@@ -103,14 +99,21 @@ async def greeted(version, hello=None, **options):
     async def greet():
         wire.hello = await wire.expect("initialize")
         await wire.reply(wire.hello, **base | (hello or {}))
+        wire.greetings.release()
+
+    def dial():
+        ours, wire.transport = memory_pair()
+        ours.another = dial
+        tasks.start_soon(wire.listen, wire.transport)
+        tasks.start_soon(greet)
+        return ours
 
     with ungrouped():
         async with anyio.create_task_group() as tasks:
-            wire = Wire(theirs, tasks)
-            tasks.start_soon(wire.listen)
-            tasks.start_soon(greet)
-            with wire._inbox:
-                async with connect(ours, protocol=version, strict=True, **options) as agent:
+            wire = Wire(tasks)
+            with wire._put, wire._inbox:
+                async with connect(dial(), protocol=version, strict=True, **options) as agent:
+                    await wire.greetings.acquire()
                     yield wire, agent
 
 

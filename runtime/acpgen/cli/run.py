@@ -106,8 +106,8 @@ def command(
     else:
         output = (JsonLines if as_json else Text)(permissions or "deny")
     options: dict[str, Any] = {"inherit_env": True, "stderr": output.note if verbose else None} if argv else {}
-    if url and (token := os.environ.get("ACPGEN_TOKEN", "").strip()):
-        options["headers"] = {"Authorization": f"Bearer {token}"}
+    if url:
+        options["token"] = os.environ.get("ACPGEN_TOKEN") or None
     if terminals:
         from acpgen.client import Terminals
 

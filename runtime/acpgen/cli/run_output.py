@@ -147,13 +147,18 @@ class Text(Output):
 
 
 class JsonLines(Output):
-    """A line for each update, in v2's form, and a last one with the stop reason."""
+    """A line for each update and permission request, in v2's form, and a last one with the stop reason."""
 
     _UNESCAPED = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
     """The control characters that JSON lets stand."""
 
     def update(self, session: Session, update: v2.SessionUpdate) -> None:
         self._line({"sessionId": session.id, "update": update})
+
+    def permission(self, permission: Permission) -> Decision | Awaitable[Decision]:
+        decision = super().permission(permission)
+        self._line({"sessionId": permission.session.id, "permission": permission.request, "allowed": bool(decision)})
+        return decision
 
     def ended(self, session_id: str, reason: str | None) -> None:
         self._line({"sessionId": session_id, "stopReason": reason})

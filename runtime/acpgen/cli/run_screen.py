@@ -168,7 +168,7 @@ class Screen(Output):
             if call is not None:
                 self._show_call(permission.session, call)
             self._terminal.line(style(f"? {one_line(request.title)}", "yellow", bold=True))
-            self._indented((request.description or "").splitlines())
+            self._indented((request.description or (call.text if call else "")).splitlines())
             if isinstance(request.subject, v2.CommandPermissionSubject):
                 self._indented([f"in {request.subject.cwd}", *f"$ {request.subject.command}".split("\n")])
             elif call is not None and call.raw_input and not self._calls[call][1]:

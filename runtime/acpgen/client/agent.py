@@ -163,7 +163,12 @@ class AgentConnection:
         if self._command is None:
             raise UsageError(f"sign-in method {method_id!r} runs the agent's command, so connect must be given one")
         await sign_in_at_terminal(self._command, method)
-        return await self.reconnect()
+        try:
+            return await self.reconnect(force=True)
+        except RemoteError as error:
+            if error.code != Code.NOT_FOUND:
+                raise
+            return log.warning("signed in, but the restarted agent no longer has a session that was open")
 
     async def logout(self) -> None:
         await self._dialect.logout()
@@ -175,15 +180,18 @@ class AgentConnection:
 
     # The connection
 
-    async def reconnect(self, *, timeout: float = 30.0) -> None:
-        """Make a new connection, and resume every open session on it with its history. No prompt is sent again.
+    async def reconnect(self, *, timeout: float = 30.0, force: bool = False) -> None:
+        """If the connection is lost, make a new one and resume every open session with its history.
 
-        A server that cannot be reached is tried for `timeout` seconds. If a session cannot be resumed the others
-        still are, and then its error is raised. Tasks that call this at the same time share one new connection.
+        No prompt is sent again: see `Session.retry`. Any number of tasks may call this for the same loss. If a session
+        cannot be resumed the others still are, and then its error is raised.
+
+        Args:
+            timeout: How long to keep trying a server that cannot be reached.
+            force: Replace the connection even if it seems to work.
         """
-        old = self.stubs
         async with self._reconnecting:
-            if self.stubs is old:
+            if force or not self.connected:
                 await self._redial(anyio.current_time() + timeout)
             errors = []
             for session in [each for each in self._to_resume if each.id not in self._sessions]:
@@ -206,7 +214,9 @@ class AgentConnection:
             try:
                 return await self._open([self.protocol])
             except ConnectionClosed as error:
-                if isinstance(error, ProcessError) or anyio.current_time() + pause > deadline:
+                # A command that fails, or a refusal such as HTTP 401, would only do so again.
+                lasting = isinstance(error, ProcessError) or getattr(error, "status", None) in (401, 403, 404)
+                if lasting or anyio.current_time() + pause > deadline:
                     raise
             await anyio.sleep(pause)
             pause = min(pause * 2, 2.0)

@@ -45,6 +45,7 @@ async def connect(
     env: Mapping[str, str] | None = None,
     inherit_env: bool = False,
     stderr: Callable[[str], object] | None = None,
+    token: str | None = None,
     headers: Mapping[str, str] | None = None,
     connect_timeout: float = 120.0,
     cancel_timeout: float = 30.0,
@@ -66,7 +67,7 @@ async def connect(
         handlers: For each extension method, the async function that handles its params.
         env: For a command: variables to add to a short safe list, or with `inherit_env` to all of this process's.
         stderr: For a command: called with each line that the agent writes there.
-        headers: For a URL: sent with each request, such as `Authorization`.
+        token: For a URL: a bearer token. Like `headers`, it is sent with each request.
         connect_timeout: How long the agent may take to start and to answer `initialize`.
         cancel_timeout: How long the agent may take to end a cancelled turn, which then raises LimitError.
         strict: Check every outgoing message against the schema.
@@ -106,8 +107,8 @@ async def connect(
     )
     is_url = isinstance(target, str) and target.lower().startswith(("http://", "https://", "ws://", "wss://"))
     argv = None if is_url else _words(target)
-    if (headers and not is_url) or (argv is None and (env or inherit_env or stderr)):
-        raise UsageError("headers are for a URL, and env, inherit_env and stderr are for a command")
+    if ((token or headers) and not is_url) or (argv is None and (env or inherit_env or stderr)):
+        raise UsageError("token and headers are for a URL; env, inherit_env and stderr are for a command")
     with ungrouped():
         async with anyio.create_task_group() as tasks:
             command = None
@@ -117,7 +118,7 @@ async def connect(
                 command = Command(argv, child_environment(env, inherit=inherit_env))
                 dial = _redialler(transports.spawn(*argv, env=env, inherit_env=inherit_env, stderr=stderr))
             elif isinstance(target, str):
-                dial = _redialler(transports.remote(target, headers=headers))
+                dial = _redialler(transports.remote(target, token=token, headers=headers))
             elif isinstance(target, Transport):
                 dial = _redialler(target)
             else:

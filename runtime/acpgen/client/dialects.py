@@ -79,40 +79,39 @@ class V2:
     async def run(self, run: Run) -> Ending:
         prompt, view = run.prompt, run.session.view
         was_busy, acknowledged = view.busy, prompt.message_id is not None
+        earlier = set(view.stores.get("user_message", ()) if prompt.repeatable else ())
         if prompt.message_id is None:
             result = await self.stubs.session_prompt(
                 session_id=run.session.id, prompt=prompt.content, idempotency_key=prompt.idempotency_key
             )
             prompt.message_id = result.message_id
         echo = view.stores.get("user_message", {}).get(prompt.message_id)
-        if acknowledged and echo is None:
-            raise ProtocolError(
-                "the agent took the interrupted prompt, but its history lacks it; it was not sent again"
-            )
+        if prompt.message_id in earlier:  # TURN-12
+            while (ending := _from_history(view, echo)) is None:
+                await run.bell.wait()
+            return ending
+        if acknowledged:
+            raise ProtocolError("the agent took the interrupted prompt but has lost it; it was not sent again")
         # The response and the work that it started can come in either order (TURN-5).
         for ending in run.endings:
             if echo in ending[1]:
                 return ending
         if echo is None and run.endings and not was_busy and not view.busy:
             return run.endings[-1]
-        repeated = echo is not None and (acknowledged or (prompt.repeatable and echo not in run.changes))
-        if repeated and (ending_before := _from_history(view, echo)) is not None:
-            return ending_before
         run.endings.clear()
         while not run.endings:
             await run.bell.wait()
-        return (repeated and _from_history(view, echo, run.endings[0][0])) or run.endings[0]
+        return run.endings[0]
 
 
-def _from_history(view: View, echo: Message, state: v2.IdleStateUpdate | None = None) -> Ending | None:
-    """The turn of a prompt that the agent already had (TURN-12), unless it is still running."""
+def _from_history(view: View, echo: Message) -> Ending | None:
+    """The turn of a prompt that the agent already had, unless it is still running."""
     changes: Changes = {}
     for record in view.timeline[view.timeline.index(echo) + 1 :]:
         if isinstance(record, Message) and record.role == "user":
             return v2.IdleStateUpdate(), changes
         changes[record] = 0
-    last = state or view.state
-    return (last, changes) if isinstance(last, v2.IdleStateUpdate) else None
+    return (view.state, changes) if isinstance(view.state, v2.IdleStateUpdate) else None
 
 
 class V1:

@@ -71,6 +71,7 @@ class Session:
         self._listener = agent._settings.on_update
         self._lifter = Lifter()
         self._has_history = True
+        self._resuming = False
         self._runs: deque[Run] = deque()
         self._run: Run | None = None
         self._backlog: Backlog | None = None
@@ -155,7 +156,9 @@ class Session:
             raise CapabilityError(f"cannot {what} a subagent's session: only cancelling is allowed")  # UPD-4
         if error := self.agent.stubs.connection.error:
             raise copy(error) from error.__cause__
-        if self.agent._sessions.get(self.id) is not self:
+        if self._resuming or self.agent._sessions.get(self.id) is not self:
+            if self._resuming or self in self.agent._to_resume:
+                raise ConnectionClosed("the session has not been resumed on the new connection yet")
             raise UsageError(f"cannot {what} a session that is closed; resume() opens it again")
 
     async def _send_cancel(self) -> None:
@@ -222,7 +225,7 @@ class Session:
         agent = self.agent
         if self.parent is not None:
             raise CapabilityError("cannot resume a subagent's session: resume its parent")  # UPD-4
-        if self._runs or agent._sessions.get(self.id, self) is not self:
+        if self._runs or self._resuming or agent._sessions.get(self.id, self) is not self:
             raise UsageError(f"session {self.id!r} is in use on this connection")
         before = self.view, self._lifter, self.subagents, {each.id: each for each in self._family()}
         was_open = self.id in agent._sessions
@@ -230,6 +233,7 @@ class Session:
         if replays := agent._dialect.replays(replay):  # SES-4
             self.view, self._lifter, self.subagents = View(), Lifter(), {}
         agent._sessions.update((each.id, each) for each in self._family())  # SES-1
+        self._resuming = True
         try:
             await agent._call(agent._dialect.resume(self, replays))
         except BaseException:
@@ -238,6 +242,8 @@ class Session:
             if was_open:
                 agent._sessions.update(family)
             raise
+        finally:
+            self._resuming = False
         self._has_history = replays
         agent._to_resume[self] = None
 

@@ -65,7 +65,7 @@ class Run:
         self.session, self.prompt, self.backlog = session, prompt, backlog
         self.connection = session.agent.stubs.connection
         self.bell = self.connection.backend.bell()
-        """Rings when the turn ends, or the session becomes idle."""
+        """Rings when the prompt's turn has come, and when work or the turn ends."""
         self.changes: Changes = {}
         self.endings: list[tuple[v2.IdleStateUpdate, Changes]] = []
         """Each stretch of work that has ended since the prompt was sent (TURN-7)."""
@@ -95,7 +95,7 @@ class Run:
         if not self.cancelled:
             self.cancelled = True
             self._scope.deadline = anyio.current_time() + self.session.agent._settings.cancel_timeout
-            self.session._changed.ring()
+            self.bell.ring()
 
     def abandon(self, error: BaseException | None = None) -> None:
         """Cancel without waiting. The turn will raise `error`, if one is given."""
@@ -140,7 +140,7 @@ class Run:
                 session._run = session._backlog = None
             self.done = True
             session._runs.remove(self)
-            session._changed.ring()
+            (session._runs[0].bell if session._runs else session._changed).ring()
             self.bell.ring()
             if self.backlog is not None:
                 self.backlog.end()
@@ -148,7 +148,7 @@ class Run:
     async def _take_turn(self) -> tuple[v2.IdleStateUpdate, Changes]:
         session = self.session
         while session._runs[0] is not self and not self.cancelled:
-            await session._changed.wait()
+            await self.bell.wait()
         if self.cancelled:
             return CANCELLED, {}
         if self.connection.error:

@@ -151,6 +151,8 @@ class View:
         known = self.stores.get("agent_message" if said else "agent_thought", {}).get(whole.message_id)
         blocks = whole.content
         if known is not None and (before := known.content):
+            if self._changes is not None and known not in self._changes:
+                return [whole]  # An earlier turn's id, so all of it is this turn's text.
             old, new = text_of(before), text_of(blocks)
             if not all(map(is_plain_text, [*before, *blocks])) or not new.startswith(old):
                 return [whole]

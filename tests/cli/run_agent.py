@@ -1,0 +1,65 @@
+"""An agent that does one of each thing that `acpgen run` must show."""
+
+import os
+import sys
+import time
+
+import anyio
+
+from acpgen import v2
+from acpgen.agent import Agent
+
+agent = Agent("showcase", version="1.0")
+EVIL = "\x1b]0;title\x07\x9b2J\rover"
+
+if "--locked" in sys.argv:
+
+    @agent.login("key", "API key")
+    async def login(peer):
+        return True
+
+
+@agent.prompt
+async def reply(turn):
+    match turn.text:
+        case "edit":
+            await turn.think("Thinking it over")
+            await turn.plan([("Read", "completed"), ("Edit", "in_progress"), "Test"])
+            async with turn.tool("Edit app.py", kind="edit") as tool:
+                await tool.diff("app.py", "a = 1\nb = 2\n", "a = 1\nb = 3\n")
+                if allowed := await tool.ask_permission():
+                    await tool.output("".join(f"line {number}\n" for number in range(20)))
+            await turn.say(f"allowed={allowed}")
+        case "evil":
+            await turn.plan([EVIL])
+            await turn.notice(EVIL, severity="warning")
+            async with turn.tool(EVIL) as tool:
+                await tool.diff(EVIL, None, EVIL)
+                await tool.output(EVIL)
+            for character in f"a\r\n{EVIL}":
+                await turn.say(character)
+        case "form":
+            fields = {"age": v2.IntegerPropertySchema(minimum=0), "size": v2.StringPropertySchema(enum=["S", "L"])}
+            schema = {"type": "object", "properties": fields, "required": ["age"]}
+            params = {"sessionId": turn.session.id, "mode": "form", "message": "About you", "requestedSchema": schema}
+            answer = await turn.client.connection.exchange("elicitation/create", params)
+            await turn.say(bytes(answer).decode())
+        case "env":
+            await turn.say(os.environ["RUN_TEST_KEY"])
+        case "crash":
+            print("last words", file=sys.stderr, flush=True)
+            os._exit(7)
+        case "wait":
+            await turn.say("started\n")
+            await anyio.sleep_forever()
+        case "stuck":
+            await turn.say(f"pid={os.getpid()}\n")
+            time.sleep(60)
+        case "refuse":
+            return "refusal"
+        case _:
+            await turn.say(f"<{turn.text}>")
+    return None
+
+
+agent.run()
