@@ -158,6 +158,8 @@ class Connection:
     def _clear(self, method: Method[Any], params: Any) -> None:
         """Check that a message may be sent, and remember when that holds for all of its kind."""
         if self.bindings is None or self.peer_handshake is None:
+            if method.side == "proxy" and not self.error:
+                return  # A proxy must initialize its successor before it answers its own handshake.
             raise (
                 copy(self.error)
                 if self.error
