@@ -32,7 +32,9 @@ class PydanticModel(BaseModel):
     The constructor takes Python names and validates them. `model_validate` and `model_dump` take and give wire JSON.
     """
 
-    model_config = ConfigDict(defer_build=True, extra="forbid", validate_by_name=True, protected_namespaces=())
+    model_config = ConfigDict(
+        defer_build=True, extra="forbid", validate_by_name=True, validate_by_alias=False, protected_namespaces=()
+    )
 
     if not TYPE_CHECKING:
 
@@ -93,7 +95,7 @@ class PydanticModel(BaseModel):
         except DecodeError as error:
             raise PydanticCustomError("acp_invalid", "{reason}", {"reason": str(error)}) from None
         return {
-            field.alias or name: getattr(model, name)
+            name: getattr(model, name)
             for name, field in cls.__pydantic_fields__.items()
             if name in model.model_fields_set or field.is_required()
         }
@@ -107,7 +109,11 @@ class PydanticModel(BaseModel):
         schema = handler(core_schema)
         described = handler.resolve_ref_schema(schema)
         described.pop("additionalProperties", None)  # DEC-2
-        described.get("properties", {}).pop("extra", None)
+        if handler.mode == "validation":  # pydantic has listed the constructor's names.
+            wire = {name: field.alias for name, field in cls.__pydantic_fields__.items()}
+            described["properties"] = {wire.get(name, name): each for name, each in described["properties"].items()}
+            described["required"] = [wire.get(name, name) for name in described.get("required", ())]
+        described["properties"].pop("extra", None)
         return schema
 
 
