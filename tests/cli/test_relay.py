@@ -80,10 +80,10 @@ async def test_a_slow_reader_slows_the_sender_and_misses_nothing():
             await agent.send(notification("_n", n=sent))
         await agent.transport.aclose()
 
-    async with relayed(agent.far_end) as client:
+    async with relayed(agent.far_end, max_outgoing=10) as client:
         client.tasks.start_soon(flood)
         await anyio.wait_all_tasks_blocked()
-        assert 10 <= sent < 20
+        assert 10 <= sent < 50
         assert [(await client.read())["params"]["n"] for _ in range(200)] == list(range(200))
     assert isinstance(client.error, ConnectionClosed)
 

@@ -6,6 +6,7 @@ import signal
 import socket
 
 import pytest
+import trustme
 
 from tests.cli.commands import PUPPET, TOKEN, Program, acpgen, lines, listening, request, wait_until_gone
 
@@ -100,6 +101,19 @@ def test_a_random_token_and_the_cap_on_processes():
             assert first.agent
             with Editor(server, "ws", ACPGEN_TOKEN=token) as second:
                 assert "503" in second.greeting["error"]["message"]
+
+
+def test_tls_and_origins(tmp_path):
+    authority, ca, cert = trustme.CA(), tmp_path / "ca.pem", tmp_path / "cert.pem"
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(cert)
+    with listening("serve", "--tls-cert", cert, *PUPPET, ACPGEN_ALLOWED_ORIGINS="https://app.example") as server:
+        with Editor(server, "https", "--tls-ca", ca, "-H", "Origin: https://app.example") as editor:
+            assert "result" in editor.call(1, "_ping")
+        with Editor(server, "wss", "--tls-ca", ca, "-H", "Origin: https://other.example") as editor:
+            assert "403" in editor.greeting["error"]["message"]
+        with Editor(server, "wss") as editor:
+            assert "certificate" in editor.greeting["error"]["message"]
 
 
 @pytest.mark.parametrize(("scheme", "number"), [("ws", signal.SIGTERM), ("http", signal.SIGINT), ("ws", signal.SIGHUP)])

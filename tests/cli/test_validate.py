@@ -101,7 +101,12 @@ def test_a_byte_order_mark_crlf_and_blank_lines_change_nothing(messages):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(lines(*V1).decode().encode("utf-16"), "UTF-16"), (lines({"acpgenTrace": 2}), "format"), (b"\n", "no messages")],
+    [
+        (lines(*V1).decode().encode("utf-16"), "UTF-16"),
+        (lines({"acpgenTrace": 2}), "format"),
+        (b"[\n  {}\n]", "indented"),
+        (b"\n", "no messages"),
+    ],
 )
 def test_a_file_that_cannot_be_read_gets_one_line(data, cause):
     status, [line] = validate(data)

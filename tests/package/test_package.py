@@ -22,12 +22,19 @@ from typing import assert_type
 
 from acpgen import v1, v2
 from acpgen.agent import Agent
+from acpgen.client import connect
 from acpgen.rpc import Limits
+from acpgen.server import Endpoint
+from acpgen.testing import ScriptedAgent
+from acpgen.trace import Checker
+from acpgen.transports import ChildProcess, spawn
 
 assert_type(v1.PromptRequest(session_id="s", prompt=[]).session_id, str)
 assert_type(v2.TextContent(text="hi").text, str)
 assert_type(Limits().max_requests, int)
-assert_type(Agent("typed"), Agent)
+assert_type(spawn("agent"), ChildProcess)
+assert_type(Checker().faults, int)
+print(Agent, connect, Endpoint, ScriptedAgent)
 v1.TextContent(text=1)
 """
 
@@ -121,7 +128,8 @@ def test_the_wheel_and_sdist(tmp_path):
         assert b"Zed Industries" in archive.read(f"{info}/licenses/NOTICE")
         assert b"Apache License" in archive.read(f"{info}/licenses/LICENSE")
     assert {name.partition("/")[0] for name in names} == {"acpgen", info}
-    assert names.count("acpgen/py.typed") == 1
+    # In a namespace package, pyright looks for the marker in each package below it (PEP 561).
+    assert {name.replace("__init__.py", "py.typed") for name in names if name.count("/") == 2} <= set(names)
     assert metadata["License-Expression"] == "Apache-2.0"
     assert metadata["Requires-Python"] == ">=3.11"
     assert metadata["Summary"] and "acpgen" in metadata.get_payload()
@@ -156,9 +164,9 @@ def test_a_git_url(tmp_path):
     run(*git, "commit", "--quiet", "--no-gpg-sign", "--no-verify", "--message=test", cwd=ROOT)
 
     user = Environment(tmp_path)
-    user.install(f"acpgen @ git+{source.as_uri()}")
+    user.install(f"acpgen @ git+file://localhost{source}")
     user.check_without_extras()
-    user.install(f"acpgen[codegen] @ git+{source.as_uri()}")
+    user.install(f"acpgen[codegen] @ git+file://localhost{source}")
     user.check_demo()
     user.check_generate()
     user.check_types()

@@ -142,7 +142,7 @@ def read_entries(source: IO[bytes]) -> Iterator[Entry]:
     """Stream a trace file, or plain JSON-RPC lines.
 
     Raises:
-        UsageError: The file is UTF-16, or a trace of a format that this version does not know.
+        UsageError: The file is UTF-16 or indented JSON, or a trace of a format that this version does not know.
     """
     number = 0
     # Room for the members that a record puts around its message.
@@ -158,6 +158,8 @@ def read_entries(source: IO[bytes]) -> Iterator[Entry]:
             raise UsageError("the file is UTF-16; save it as UTF-8")
         if not (line := line.removeprefix(BOM_UTF8).strip()):
             continue
+        if number == 1 and line in (b"[", b"{"):
+            raise UsageError("the file is indented JSON, but each message must be on a line of its own")
         try:
             record = _read_line(_as_json(line))
         except msgspec.ValidationError:

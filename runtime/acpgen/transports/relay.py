@@ -1,6 +1,6 @@
 """Forwards messages between two transports as they are, with no connection in between."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import anyio
@@ -15,10 +15,30 @@ from acpgen.rpc.limits import Limits
 from acpgen.rpc.outbox import Batch, Outbox
 from acpgen.rpc.transport import Inbox, Transport
 from acpgen.transports.http_wire import remember
+from acpgen.transports.pacer import Pacer
 from acpgen.transports.pipes import Pipes
 
 _LAST_CHANCE = 0.5
 """How long a cancelled relay still takes to say why and to close."""
+
+
+class _Batched(Transport):
+    """A transport that takes only a lone message at once, so that its outbox passes on a burst in one write."""
+
+    def __init__(self, transport: Transport, pacer: Pacer) -> None:
+        self._transport, self._pacer = transport, pacer
+
+    def try_send(self, message: bytes) -> bool:
+        return self._pacer.is_lone() and self._transport.try_send(message)
+
+    async def receive(self, inbox: Inbox) -> None:
+        await self._transport.receive(inbox)
+
+    async def send(self, messages: Sequence[bytes]) -> None:
+        await self._transport.send(messages)
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
 
 
 class _End(Inbox):
@@ -28,7 +48,8 @@ class _End(Inbox):
 
     def __init__(self, transport: Transport, limits: Limits, changed: Callable[[], None]) -> None:
         self.transport, self.limits, self.changed = transport, limits, changed
-        self.outbox = Outbox(transport, limits)
+        self._pacer = Pacer()
+        self.outbox = Outbox(_Batched(transport, self._pacer), limits)
         self.asked: dict[RequestId, None] = {}
         """Its requests that have no response yet."""
         self.opened = False
@@ -40,6 +61,7 @@ class _End(Inbox):
         self._working = anyio.CancelScope(shield=True)
 
     def put_nowait(self, message: bytes) -> None:
+        self._pacer.heard()
         head = envelope.read(message)
         if isinstance(head, Envelope):
             if head.method is UNSET:
