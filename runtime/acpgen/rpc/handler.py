@@ -136,7 +136,9 @@ def _find_handlers(cls: type[Handler[Any]]) -> dict[str, Method[Any]]:
                 routes[name] = extension
             elif name in known and not hasattr(value, "acp_unhandled"):
                 routes[name] = known[name]
-            elif inspect.iscoroutinefunction(value) and name[0] != "_" and name not in known and base is not Handler:
+            elif (
+                inspect.iscoroutinefunction(value) and name[0] != "_" and not (name in known or hasattr(Handler, name))
+            ):
                 strays.append(name)
     for name in routes:
         function = getattr(cls, name)
