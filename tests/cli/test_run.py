@@ -13,15 +13,16 @@ import pytest
 
 from acpgen.cli.demo_agent import agent as demo
 from acpgen.server import bearer, listen
+from tests.cli.commands import ACPGEN, acpgen
 
-RUN = [sys.executable, "-m", "acpgen.cli", "run"]
-DEMO = ["--", sys.executable, "-m", "acpgen.cli", "demo"]
+RUN = [*ACPGEN, "run"]
+DEMO = ["--", *ACPGEN, "demo"]
 SHOWCASE = ["--", sys.executable, str(Path(__file__).with_name("run_agent.py"))]
 OUR_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[mKhl]")
 
 
-def run(*args, stdin=b"", **env):
-    done = subprocess.run([*RUN, *args], input=stdin, capture_output=True, env=os.environ | env)
+def run(*args, **options):
+    done = acpgen("run", *args, **options)
     return done.returncode, done.stdout.decode(), done.stderr.decode()
 
 
@@ -47,7 +48,7 @@ def test_escape_sequences_do_not_pass_a_pipe():
 
 
 def test_the_prompt_can_be_a_file_as_users_save_it():
-    assert run(*SHOWCASE, stdin="\ufeffé\r\nb\r\n\r\n".encode())[:2] == (0, "<é\nb>\n")
+    assert run(*SHOWCASE, stdin="\ufeffé\r\nb\rc\r\n\r\n".encode())[:2] == (0, "<é\nb\nc>\n")
 
 
 def test_the_agent_inherits_the_environment():
@@ -155,6 +156,17 @@ def test_a_chat_in_a_terminal(protocol):
         tty.type("\x04")
         assert tty.process.wait() == 0
         assert not {"\x1b", "\x9b", "\x07"} & set(OUR_ESCAPES.sub("", tty.shown.decode()))
+
+
+def test_ctrl_c_while_connecting_ends_the_agent():
+    silent = "import os, sys; print(f'pid={os.getpid()}', file=sys.stderr, flush=True); sys.stdin.read()"
+    with terminal("-v", "--", sys.executable, "-Sc", silent) as tty:
+        pid = int(tty.until(r"pid=(\d+)\D")[1])
+        tty.until("Connecting")
+        tty.type("\x03")
+        assert tty.process.wait() == 130
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
 
 
 @pytest.mark.parametrize(("how", "code"), [("twice", 130), ("terminate", 128 + signal.SIGTERM)])

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+from contextvars import ContextVar
 from pathlib import Path
 
 import anyio
@@ -128,6 +129,15 @@ async def test_concurrent_prompts_each_get_their_own_turn(protocol):
         for session in [await agent.new_session() for _ in range(3)]:
             for number in range(5):
                 tasks.start_soon(ask, session, f"{session.id} {number}")
+
+
+async def test_a_prompt_is_sent_in_its_callers_context():
+    span, seen = ContextVar("span", default=None), []
+    async with connect(demo, protocol=1, on_update=lambda *_: seen.append(span.get())) as agent:
+        session = await agent.new_session()
+        span.set("mine")
+        await session.prompt("go")
+    assert "mine" in seen
 
 
 async def test_a_failed_turn_raises_and_the_session_goes_on(protocol):

@@ -148,7 +148,8 @@ def command(
 
 def _read_prompt() -> str:
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n").strip("\n")
+        with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as file:
+            return file.read().strip("\n")
     except UnicodeDecodeError:
         raise click.UsageError("the prompt on standard input is not UTF-8 text") from None
 

@@ -50,6 +50,8 @@ class Output:
     def __init__(self, permissions: str) -> None:
         self._permissions = permissions
         self._in_turn = False
+        # Buffered even under PYTHONUNBUFFERED, since a write for each chunk would cost more than all the rest.
+        self._out = open(sys.stdout.fileno(), "wb", closefd=False)  # noqa: SIM115
         self._stopped = threading.Event()
         self._ticker = threading.Thread(target=self._keep_ticking, daemon=True)
 
@@ -60,6 +62,8 @@ class Output:
     def __exit__(self, *exception: Any) -> None:
         self._stopped.set()
         self._ticker.join()
+        with suppress(BrokenPipeError):
+            self._out.close()
 
     def _keep_ticking(self) -> None:
         with suppress(OSError):  # The next write meets the same error, and reports it.
@@ -67,8 +71,7 @@ class Output:
                 self.tick()
 
     def tick(self) -> None:
-        """A flush for each chunk would cost more than all the rest."""
-        sys.stdout.buffer.flush()
+        self._out.flush()
 
     @contextmanager
     def waiting(self, what: str) -> Iterator[None]:
@@ -84,7 +87,7 @@ class Output:
             self.finish()
 
     def finish(self) -> None:
-        sys.stdout.buffer.flush()
+        self._out.flush()
 
     def update(self, session: Session, update: v2.SessionUpdate) -> None:
         raise NotImplementedError
@@ -118,7 +121,7 @@ class Text(Output):
     def __init__(self, permissions: str) -> None:
         super().__init__(permissions)
         self._prose = Prose()
-        self._write = sys.stdout.buffer.write
+        self._write = self._out.write
         self._last = "\n"
 
     def update(self, session: Session, update: v2.SessionUpdate) -> None:
@@ -167,4 +170,4 @@ class JsonLines(Output):
         line = codec.encode(value)
         if not line.isascii() or 0x7F in line:
             line = self._UNESCAPED.sub(lambda found: b"\\u%04x" % found[0][-1], line)
-        sys.stdout.buffer.write(line + b"\n")
+        self._out.write(line + b"\n")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from copy import copy
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from acpgen import v2
 from acpgen.client.records import Message, ToolCall
 from acpgen.client.view import Changes
 from acpgen.rpc.errors import Code, ConnectionClosed, LimitError, RemoteError, UsageError
+from acpgen.rpc.jobs import handling
 
 if TYPE_CHECKING:
     from acpgen.client.session import Session
@@ -74,7 +76,10 @@ class Run:
         self._error: BaseException | None = None
         self._scope = anyio.CancelScope()
         session._runs.append(self)
-        self.connection.spawn(self._drive)
+        # The caller's context, so that the request belongs to the caller's trace.
+        context = copy_context()
+        context.run(handling.set, None)
+        self.connection.backend.spawn(self._drive, session.agent._tasks, context)
 
     async def result(self) -> Turn:
         try:
@@ -86,9 +91,8 @@ class Run:
         return self.outcome()
 
     def outcome(self) -> Turn:
-        if self._error is not None:
-            raise self._error
-        assert self._turn is not None
+        if self._error is not None or self._turn is None:
+            raise self._error or ConnectionClosed("the connection is closed")
         return self._turn
 
     def mark_cancelled(self) -> None:

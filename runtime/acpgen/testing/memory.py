@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from acpgen import client
-from acpgen.rpc.agent import AgentSource, bindings_of, serve
+from acpgen.rpc.agent import AgentSource, serve
 from acpgen.rpc.errors import ConnectionClosed, RemoteError, UsageError, ungrouped
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import failures
@@ -81,7 +81,6 @@ async def serving(
         AssertionError: On leaving the block, if either side sent or tried to send an invalid message, or an `assert`
             failed in a handler. The peer would have seen only an internal error.
     """
-    bindings_of(*agents)
     caught: list[BaseException] = []
     token = failures.set(caught)
     escaped: Exception | None = None
