@@ -1,6 +1,7 @@
 """A session's history on its way to the store and back. An entry is the JSON of a v2 update, or of an `Edit`."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import anyio
@@ -11,6 +12,7 @@ from acpgen.agent.store import Entry, SessionRecord, Store
 from acpgen.agent.tool import Edit
 from acpgen.rpc import codec
 from acpgen.rpc.errors import DecodeError, LimitError
+from acpgen.rpc.limits import MIB
 from acpgen.rpc.log import log
 
 Update = v2.SessionUpdate | Edit
@@ -60,6 +62,9 @@ class Journal:
         self._entries: list[Entry] = []
         self._stream: Stream | None = None
         self._saved_state = self._state = saved_state
+        self.on_backlog: Callable[[], None] | None = None
+        """Called when so much is waiting that a save should not wait for its usual time."""
+        self._backlog = 0
         self._saving = anyio.Lock(fast_acquire=True)
 
     @property
@@ -76,7 +81,13 @@ class Journal:
     def add(self, update: Update | Entry) -> None:
         entry = update if isinstance(update, Entry) else self.entry(update)
         self._seal()
+        self._append(entry)
+
+    def _append(self, entry: Entry) -> None:
         self._entries.append(entry)
+        self._backlog += len(entry.body)
+        if self._backlog > 2 * MIB and self.on_backlog:
+            self.on_backlog()
 
     def follow(self, stream: Stream) -> None:
         """Let a stream gather text, which is kept before whatever is added later."""
@@ -97,7 +108,7 @@ class Journal:
             stream.parts.clear()
             step = max(1, min(2 * _JOINED, self.safe_text))
             for start in range(0, len(text), step):
-                self._entries.append(Entry(codec.encode(stream.chunk(v2.TextContent(text=text[start : start + step])))))
+                self._append(Entry(codec.encode(stream.chunk(v2.TextContent(text=text[start : start + step])))))
 
     def keep_state(self, state: Any) -> None:
         """Take the state as it is now, for the next save."""
@@ -112,6 +123,7 @@ class Journal:
         with anyio.CancelScope(shield=True):
             async with self._saving:
                 self._seal()
+                self._backlog = 0
                 count, state = len(self._entries), self._state
                 entries = self._entries + ([prompt] if prompt else [])
                 if entries:

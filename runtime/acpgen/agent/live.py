@@ -11,16 +11,17 @@ import anyio
 from acpgen import v2
 from acpgen.agent.journal import Chunk, Journal, Stream, Update
 from acpgen.agent.session import Session
-from acpgen.agent.store import Entry, SessionLost, SessionRecord
+from acpgen.agent.store import Entry, SessionLost, SessionRecord, StoreError
 from acpgen.agent.turns import Turns
 from acpgen.agent.voice import FINAL, Voice
 from acpgen.rpc import codec
-from acpgen.rpc.errors import CapabilityError, UsageError
+from acpgen.rpc.errors import CapabilityError, EncodeError, UsageError
 from acpgen.rpc.log import log, log_failure
 
 if TYPE_CHECKING:
     from acpgen.agent.sessions import Sessions
 
+_SAVE_INTERVAL = 1.0
 _NOT_HISTORY = (v2.Notice, v2.AvailableCommandsUpdate, v2.SessionInfoUpdate)
 _WHOLE: dict[type, Any] = {
     v2.UserMessageChunk: v2.UserMessage,
@@ -61,7 +62,9 @@ class Live:
         """What waits for the response that opens the session."""
         self._unfinished: set[str] = set()
         self._lifespan: anyio.CancelScope | None = None
-        self._releasing = self._may_end = False
+        self.handed_over = False
+        """Whether the store should keep it open after the close, for the writer who is about to claim it."""
+        self._saving = self._may_end = False
         self._key = (get_ident(), record.id)
         sessions.open[record.id] = declared.open_sessions[self._key] = self
 
@@ -110,8 +113,35 @@ class Live:
         while self._early and not self.closed:
             await self.connection.notify(self.voice.method, self._early.popleft())
         self._early = None
+        self.turns.wake()
+
+    @property
+    def announced(self) -> bool:
+        return self._early is None
 
     # Saving
+
+    def keep_saving(self) -> None:
+        """Save now and then while there is work, to bound what a kill loses and to notice another node's takeover."""
+        if self.declared.store.durable and not (self._saving or self.closing):
+            self._saving = True
+            self.connection.start_soon(self._save_now_and_then)
+
+    async def _save_now_and_then(self) -> None:
+        backlog, failures = self.connection.backend.bell(), 0
+        self.journal.on_backlog = backlog.ring
+        try:
+            while not self.closing and (self.turns.running or self.journal.unsaved):
+                with anyio.move_on_after(_SAVE_INTERVAL * 2 ** min(failures, 5)):
+                    await (anyio.sleep_forever() if failures else backlog.wait())
+                try:
+                    if self.journal.unsaved and not self.closing:
+                        await self.save()
+                    failures = 0
+                except (StoreError, SessionLost):
+                    failures += 1
+        finally:
+            self._saving = False
 
     async def save(self, prompt: Entry | None = None) -> None:
         try:
@@ -212,10 +242,10 @@ class Live:
         if failure := outcome[0] if outcome else SessionLost(self.record.id):
             raise failure
 
-    def close(self, *, release: bool = True) -> None:
-        """Begin to close, from any task (SES-6). Without `release`, the store keeps it open for the next writer."""
+    def close(self) -> None:
+        """Begin to close, from any task (SES-6)."""
         if not self.closing:
-            self.closing, self._releasing = True, release
+            self.closing = True
             self.turns.cancel()
             self.connection.spawn(self._close)
 
@@ -234,7 +264,11 @@ class Live:
                     self._lifespan.deadline = anyio.current_time() + self.connection.limits.close_grace
                 while self._lifespan:
                     await self.changed.wait()
-                await self._put_away()
+                try:
+                    await self.save_everything()
+                finally:
+                    if not self.handed_over:
+                        await self.declared.store.release(self.record)
             except Exception as error:
                 log_failure("closing a session", error)
             finally:
@@ -245,17 +279,15 @@ class Live:
                 if self.declared.open_sessions.get(self._key) is self:
                     del self.declared.open_sessions[self._key]
 
-    async def _put_away(self) -> None:
+    async def save_everything(self) -> None:
+        """The last save of a session. If the state cannot be kept, the history still is."""
         try:
             self.journal.keep_state(self.session.state)
-        finally:
-            try:
-                with suppress(SessionLost):
-                    if self.journal.unsaved and not self.lost:
-                        await self.journal.save()
-            finally:
-                if self._releasing:
-                    await self.declared.store.release(self.record)
+        except EncodeError as error:
+            log_failure("saving a session's state", error)
+        if self.journal.unsaved and not self.lost:
+            with suppress(SessionLost):
+                await self.journal.save()
 
 
 def _track(unfinished: set[str], update: Update) -> None:

@@ -103,5 +103,4 @@ class Session(Generic[S]):
         if isinstance(update, v2.StateUpdate | v2.ReplayComplete | v2.ConfigOptionUpdate):
             raise UsageError(f"the library sends {type(update).__name__} itself")
         await self._live.send(update)
-        if self._live.turns.running is None:
-            await self._live.save()
+        self._live.keep_saving()

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from threading import get_ident
 from typing import Any
@@ -137,7 +137,7 @@ class Sessions:
     async def delete(self, session_id: str) -> None:
         async with self._alone(session_id):
             if await self._find(session_id):
-                await self._evict(session_id, release=True)
+                await self._evict(self._holders(session_id))
                 await self._store.delete(session_id, self._owner)
 
     async def page(self, cwd: str | None, cursor: str | None) -> tuple[list[dict[str, Any]], str | None]:
@@ -224,25 +224,39 @@ class Sessions:
         if len(self.open) >= (limit := self.declared.max_open_sessions):
             raise RpcError(Code.INTERNAL_ERROR, f"This connection has max_open_sessions ({limit}) open: close some")
 
-    async def _evict(self, session_id: str, *, release: bool) -> None:
-        """Close the session wherever this process has it open. The store shuts out a writer anywhere else."""
-        holders = [self.open.get(session_id), self.declared.open_sessions.get((get_ident(), session_id))]
-        for live in dict.fromkeys(filter(None, holders)):
-            live.close(release=release)
+    def _holders(self, session_id: str) -> list[Live]:
+        """Where this event loop has the session open. The store shuts out a writer anywhere else."""
+        found = [self.open.get(session_id), self.declared.open_sessions.get((get_ident(), session_id))]
+        return list(dict.fromkeys(filter(None, found)))
+
+    async def _evict(self, holders: list[Live]) -> None:
+        for live in holders:
+            live.close()
+        for live in holders:
             with anyio.move_on_after(None if live.peer is self.peer else _HANDOVER):
                 await live.wait_closed()
-            if live.journal.unsaved and not release:
-                with suppress(SessionLost):
-                    await live.journal.save()
 
     async def _take(self, session_id: str, servers: Sequence[v2.McpServer]) -> Live:
         if session_id not in self.open:
             self._check_room()
-        with anyio.CancelScope(shield=True):
-            await self._evict(session_id, release=False)
-            if claimed := await self._store.claim(session_id, self._owner, new_id()):
-                return Live(self, *claimed, servers)
-        raise SessionNotFound(session_id)
+        holders = self._holders(session_id)
+        for live in holders:
+            live.handed_over = True
+        try:
+            await self._evict(holders)
+            with anyio.CancelScope(shield=True):
+                for live in holders:
+                    await live.save_everything()
+                if claimed := await self._store.claim(session_id, self._owner, new_id()):
+                    return Live(self, *claimed, servers)
+            raise SessionNotFound(session_id)
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                for live in holders:
+                    live.handed_over = False
+                    if live.closed:
+                        await self._store.release(live.record)
+            raise
 
     async def _restate(self, live: Live, directories: list[str], servers: Sequence[v2.McpServer]) -> None:
         """SES-5."""

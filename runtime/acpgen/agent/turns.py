@@ -12,11 +12,19 @@ from acpgen import v2
 from acpgen.agent.declared import Reply, StopReason
 from acpgen.agent.peer import new_id
 from acpgen.agent.session import as_title
-from acpgen.agent.store import SessionLost, StoreError
 from acpgen.agent.tool import Tool
 from acpgen.agent.turn import Turn
 from acpgen.rpc import codec
-from acpgen.rpc.errors import Code, ConnectionClosed, EncodeError, LimitError, RemoteError, RpcError, UsageError
+from acpgen.rpc.errors import (
+    AcpError,
+    Code,
+    ConnectionClosed,
+    EncodeError,
+    LimitError,
+    RemoteError,
+    RpcError,
+    UsageError,
+)
 from acpgen.rpc.log import log_failure
 
 if TYPE_CHECKING:
@@ -26,7 +34,6 @@ Ending = StopReason | RpcError
 
 _STOP_REASONS = get_args(StopReason)
 _COMMAND = re.compile(r"/(\S+)\s*")
-_SAVE_INTERVAL = 1.0
 
 
 def as_reply(what: str, error: BaseException) -> RpcError:
@@ -59,6 +66,9 @@ class Turns:
     def leave(self, run: "Run") -> None:
         with suppress(ValueError):
             self.queue.remove(run)
+        self.wake()
+
+    def wake(self) -> None:
         (self.queue[0].bell if self.queue else self._live.changed).ring()
 
     def cancel(self) -> None:
@@ -88,7 +98,6 @@ class Run:
         self._inserted = self._open = False
         self._waits = 0
         self._scope = anyio.CancelScope()
-        self._saver = anyio.CancelScope() if live.declared.store.durable else None
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -101,7 +110,7 @@ class Run:
         try:
             if self.key is not None:
                 self.original = await live.journal.message_for(self.key) or self.original
-            while not (self.original or self.cancelled or turns.queue[0] is self):
+            while not (self.original or self.cancelled or (turns.queue[0] is self and live.announced)):
                 await self.bell.wait()
             if self.original or self.cancelled:
                 return self.original
@@ -131,12 +140,10 @@ class Run:
         self._open = True
         try:
             with anyio.CancelScope(shield=True):
-                await live.announce()
                 await live.post(live.voice.echo(self._message))
                 await live.report(v2.RunningStateUpdate())
             if not self.cancelled:
-                if self._saver:
-                    live.connection.start_soon(self._keep_saving, self._saver)
+                live.keep_saving()
                 with self._scope:
                     ending = await self._answer()
         except Exception as error:
@@ -149,6 +156,7 @@ class Run:
                 finally:
                     live.turns.running = None
                     live.turns.leave(self)
+                    del self.turn  # A large prompt should not wait for the cycle collector.
         return ending
 
     async def _answer(self) -> StopReason:
@@ -168,10 +176,8 @@ class Run:
         live = self.live
         self._open = False
         live.journal.interrupt()
-        if self._saver:
-            self._saver.cancel()
         while self.tools:  # Left open by a task that outlives the turn.
-            with suppress(EncodeError):
+            with suppress(AcpError):
                 await self.tools[-1].end("cancelled")
         # A turn is reported as finished only once it is saved.
         try:
@@ -187,15 +193,6 @@ class Run:
             await live.post(live.voice.owed())
             await live.report(_idle(ending))
         return ending
-
-    async def _keep_saving(self, scope: anyio.CancelScope) -> None:
-        """Bound what a kill loses of a long turn, and notice soon if another node has taken the session."""
-        with scope:
-            while True:
-                await anyio.sleep(_SAVE_INTERVAL)
-                if self.live.journal.unsaved:
-                    with suppress(StoreError, SessionLost):
-                        await self.live.save()
 
     def check_open(self) -> None:
         if not self._open:

@@ -35,6 +35,8 @@ _SAME_FORM = (v2.SessionInfoUpdate, v2.Notice, v2.CompactionUpdate, v2.Compactio
 _SESSION_MESSAGES = (v2.SessionMessage, v2.SessionMessageChunk)
 _STATUSES = {"paused": "in_progress", "cancelled": "failed"}
 _MAIN = "main"
+_COPIED = 4096
+"""Larger media data is handed over as it is, and not converted through JSON."""
 
 _ALWAYS_RESENT = 4096
 """v1 resends a tool call's whole content to add to it. Past this size, that waits for it to double or for a pause."""
@@ -64,6 +66,9 @@ def _as(hint: Any, value: Any, what: str) -> Any:
 def _block(block: v2.ContentBlock) -> v1.ContentBlock:
     if isinstance(block, v2.TextContent) and block.annotations is None:
         return v1.TextContent(text=block.text, meta=block.meta)
+    if isinstance(block, v2.ImageContent | v2.AudioContent) and len(block.data) > _COPIED:
+        media = _block(msgspec.structs.replace(block, data=""))
+        return msgspec.structs.replace(media, data=block.data)
     lowered: v1.ContentBlock = _as(v1.ContentBlock, block, "this kind of content")
     return lowered
 

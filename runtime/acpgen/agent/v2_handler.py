@@ -121,6 +121,14 @@ class AgentHandler(v2.Agent):
             raise RpcError(Code.CANCELLED, "Request cancelled")
         return v2.PromptResponse(message_id=message_id)
 
+    async def tool_call_cancel(self, params: v2.CancelToolCallRequest) -> v2.CancelToolCallResponse:
+        self._service.sessions.active(params.session_id)
+        raise invalid("no such tool call can be cancelled")  # TURN-13
+
+    async def terminal_cancel(self, params: v2.CancelTerminalRequest) -> v2.CancelTerminalResponse:
+        self._service.sessions.active(params.session_id)
+        raise invalid("no such terminal can be cancelled")
+
     async def session_cancel(self, params: v2.CancelSessionNotification) -> None:
         self._service.sessions.cancel(params.session_id)
 
