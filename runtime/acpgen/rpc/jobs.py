@@ -70,6 +70,7 @@ def after_response(hook: Callable[[*Args], Awaitable[object]], *args: *Args) -> 
 
 def _open_request(name: str) -> Job:
     current = handling.get()
-    if not isinstance(current, Job) or current.answered:
+    # A handler cannot know that the end of the connection has answered for it. Its hooks then never run.
+    if not isinstance(current, Job) or (current.answered and not current.stopped):
         raise UsageError(f"{name}() works only inside the handler of a request that is not answered yet")
     return current
