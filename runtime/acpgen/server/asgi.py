@@ -14,7 +14,8 @@ from acpgen.server.socket_link import Socket
 if TYPE_CHECKING:
     from acpgen.server.endpoint import Endpoint
 
-Scope = Message = MutableMapping[str, Any]
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Any, Any, Any], Awaitable[None]]

@@ -11,6 +11,7 @@ import httpx2
 
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.limits import Limits
+from acpgen.transports.http2_repairs import Http2Stream
 from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, SESSION_ID
 from acpgen.transports.remote_client import Target
 
@@ -74,9 +75,12 @@ class HttpSession:
             if "cookie" in headers and client.cookies:
                 _add_stored_cookies(request, client)
             response = await client.send(request, stream=True)
+            stream = Http2Stream(response)
             try:
                 yield response
             finally:
+                if not response.is_closed or method == "GET":
+                    stream.reset()
                 with anyio.CancelScope(shield=True):
                     await response.aclose()
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.InvalidURL) as error:
@@ -110,12 +114,10 @@ class HttpSession:
                     raise self.target.refused(response.status_code, await _read(response, _ERROR_BYTES))
                 if not response.headers.get("content-type", "").lower().startswith(EVENT_STREAM):
                     raise ConnectionClosed(f"{self.target.place} answered a GET with no {EVENT_STREAM}")
-                reset = _resetter(response)
                 chunks: Any = response.aiter_bytes()
                 try:
                     yield chunks
                 finally:
-                    reset()
                     with anyio.CancelScope(shield=True):
                         await chunks.aclose()
         finally:
@@ -162,17 +164,3 @@ def _add_stored_cookies(request: httpx2.Request, client: httpx2.AsyncClient) -> 
     given = request.headers.pop("cookie")
     client.cookies.set_cookie_header(request)
     request.headers["cookie"] = "; ".join(filter(None, [given, request.headers.get("cookie")]))
-
-
-def _resetter(response: httpx2.Response) -> Any:
-    """httpx2 forgets an HTTP/2 stream without resetting it, which would leave the server holding it for us."""
-    inner: Any = response.stream
-    while inner is not None and not hasattr(inner, "_stream_id"):
-        inner = getattr(inner, "_stream", None) or getattr(inner, "_httpcore_stream", None)
-
-    def reset() -> None:
-        # It may have ended already. The frame goes out with the connection's next write.
-        with suppress(Exception):
-            inner._connection._h2_state.reset_stream(inner._stream_id, 0x8)
-
-    return reset

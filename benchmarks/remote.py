@@ -1,0 +1,50 @@
+"""Messages a second over WebSocket and Streamable HTTP, with each SDK at both ends, on loopback."""
+
+import statistics
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+from benchmarks.timing import Order, client, program
+
+CONTENDERS = {
+    "acpgen": program("remote_stubs.py", "asyncio"),
+    "acpgen (trio)": program("remote_stubs.py", "trio"),
+    "python": program("remote_official.py"),
+    "typescript": program("remote_official.mjs"),
+}
+ORDERS = {"stream": Order("chunks"), "rpc": Order("reads", "hello\n")}
+SCHEMES = {"WebSocket": "ws", "HTTP": "http"}
+
+
+@contextmanager
+def served(command):
+    """Run a contender as a server, and give its port."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield int(process.stdout.readline())
+        finally:
+            process.kill()
+
+
+def measure(rounds: int) -> dict[str, dict[str, float]]:
+    rows = {}
+    for transport, scheme in SCHEMES.items():
+        with ExitStack() as stack:
+            runners = {}
+            for name, command in CONTENDERS.items():
+                port = stack.enter_context(served(command))
+                runners[name] = stack.enter_context(client([*command, f"{scheme}://127.0.0.1:{port}/acp"]))
+            for workload, order in ORDERS.items():
+                # Contenders take turns, so that a noisy moment falls on all alike.
+                samples = [{name: runner.rate(order) for name, runner in runners.items()} for _ in range(rounds)]
+                rows[f"{workload} over {transport}"] = {
+                    name: statistics.median(sample[name] for sample in samples) for name in runners
+                }
+    return rows
+
+
+if __name__ == "__main__":
+    from benchmarks import report
+
+    print(report.table(measure(int(sys.argv[1]) if sys.argv[1:] else 5)))

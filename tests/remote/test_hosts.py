@@ -1,0 +1,81 @@
+"""The endpoint mounted in each framework, on each server, in a process of its own."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+from acpgen.testing import TransportSuite
+from acpgen.transports import remote
+from tests.remote.support import INITIALIZE, Bare, http_client, websocket, ws
+from tests.support import NEW_SESSION, request
+
+pytestmark = pytest.mark.anyio
+
+HOSTS = [
+    *((app, server) for app in ("starlette", "fastapi", "django", "litestar") for server in ("uvicorn", "hypercorn")),
+    ("starlette", "hypercorn_trio"),
+]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="class", params=HOSTS, ids="-".join)
+def host(request):
+    command = [sys.executable, Path(__file__).with_name("host.py"), *request.param]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            process.url = f"http://127.0.0.1:{int(process.stdout.readline())}/acp"
+            yield process
+        finally:
+            process.kill()
+
+
+class TestMounted(TransportSuite):
+    @pytest.fixture(params=["http", "ws"])
+    def transport(self, request, host):
+        return remote(host.url if request.param == "http" else ws(host.url))
+
+    @pytest.mark.parametrize("headers", [{"x-banned": "1"}, {"origin": "https://foreign.example"}], ids=str)
+    async def test_middleware_and_the_origin_check_guard_both_transports(self, host, headers):
+        async with http_client() as http:
+            assert (await Bare(http, host.url).post(INITIALIZE, **headers)).status_code == 403
+        with pytest.raises(InvalidStatus) as refusal:
+            await websocket(ws(host.url), additional_headers=headers)
+        assert refusal.value.response.status_code == 403
+
+    @pytest.mark.parametrize("declared", [True, False])
+    async def test_the_client_receives_its_413(self, host, declared):
+        async def pieces():
+            for _ in range(20):
+                yield bytes(1 << 20)
+
+        async with http_client() as http:
+            body = bytes(20 << 20) if declared else pieces()
+            answer = await http.post(host.url, content=body, headers={"content-type": "application/json"})
+        assert (answer.status_code, "max_body_bytes" in answer.text) == (413, True)
+
+    async def test_gzip_holds_nothing_back_and_shutdown_is_prompt_and_announced(self, host):
+        """This stops the host, so it comes last."""
+        async with http_client(headers={"accept-encoding": "gzip"}) as http, websocket(ws(host.url)) as socket:
+            client = await Bare(http, host.url).open()
+            await socket.send(json.dumps(INITIALIZE))
+            await socket.recv()
+            async with client.events() as events:
+                await client.post(request("session/new", NEW_SESSION))
+                assert (await events.next())["result"] == {"sessionId": "work1"}
+                began = time.monotonic()
+                host.terminate()
+                assert await events.rest() == [": shutting down"]
+            with pytest.raises(ConnectionClosed) as closed:
+                await socket.recv()
+            assert closed.value.rcvd.code == 1001
+        host.wait(60)
+        assert time.monotonic() - began < 5
