@@ -117,6 +117,7 @@ async def test_a_node_that_is_stopped_in_mid_turn_cancels_and_saves_the_turn(clu
         session = await agent.new_session()
         holder, other = cluster.speaker((await session.prompt("one")).text)
         assert (await session.prompt("/deploy")).stop_reason == "cancelled"
+        await agent.stubs.connection.wait_closed()
         await agent.reconnect()  # At once, while HAProxy still takes the node to be up.
         assert history(session)[2:] == [("user", "/deploy"), ("agent", f"{holder.name} is ready to deploy. ")]
         assert (await session.prompt("two")).text == f"{other.name} answers prompt 2: two"
