@@ -320,3 +320,44 @@ async def test_a_flood_of_session_cancels_gets_a_bounded_number_of_tasks():
         go.set()
         await peer.until_probe()
         assert len(started) == 100
+
+
+async def test_a_flood_of_requests_is_slowed_although_a_call_is_open():
+    go = anyio.Event()
+
+    class Client(v1.Client):
+        async def fs_read_text_file(self, params):
+            await go.wait()
+            return v1.ReadTextFileResponse(content="")
+
+    limits = Limits(max_requests=4, max_incoming=4, max_backlog_requests=20, order_timeout=600)
+    async with raw_agent(Client(), limits=limits) as (agent, peer), anyio.create_task_group() as tasks:
+        tasks.start_soon(stream, agent, 0)
+        done = response((await peer.next())["id"], {"stopReason": "end_turn"})
+        tasks.start_soon(peer.send, *(READ | {"id": id} for id in range(50)), done)
+        await anyio.wait_all_tasks_blocked()
+        go.set()
+        assert [(await peer.next()).get("result") for _ in range(50)] == [{"content": ""}] * 50
+
+
+@pytest.mark.parametrize("count", [20, 25])
+async def test_reading_goes_on_up_to_a_limit_while_handlers_queue_behind_one_call(count):
+    turn = anyio.Lock()
+
+    class Client(v1.Client):
+        async def fs_read_text_file(self, params):
+            async with turn:
+                await self.agent.session_new(cwd="/", mcp_servers=[])
+            return v1.ReadTextFileResponse(content="")
+
+    limits = Limits(max_requests=4, max_incoming=4, max_backlog_requests=20, order_timeout=0.01)
+    async with raw_agent(Client(), limits=limits) as (agent, peer):
+        await peer.send(*(READ | {"id": id} for id in range(count)))
+        if count > 20:
+            await agent.connection.wait_closed()
+            assert "Limits.max_backlog_requests (20)" in str(agent.connection.error)
+        else:
+            for _ in range(count):
+                while "method" not in (call := await peer.next()):
+                    assert "result" in call
+                await peer.send(response(call["id"], {"sessionId": "s"}))

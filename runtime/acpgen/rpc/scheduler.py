@@ -54,7 +54,7 @@ class Scheduler(Inbox):
 
         self._count = self._bytes = 0
         self._changed = backend.bell()
-        self._watching = self._stopped = False
+        self._watching = self._stuck = self._stopped = False
 
     # Arrival
 
@@ -289,16 +289,26 @@ class Scheduler(Inbox):
         share = 0.5 if self.full else 1
         over = self._count >= limits.max_incoming * share or self._bytes >= limits.max_incoming_bytes * share
         # Handlers that wait for the peer are freed only by reading on.
-        must_read = self._stopped or (self._calls and (self._at_capacity() or self._handler_waits()))
+        must_read = self._stopped or (self._calls and (self._requests_wait() or self._handler_waits()))
         if over and not must_read:
             self.full = True
             self._watch()
         elif self.full:
             self.full = False
             self._changed.ring()
-        if must_read and (self._count > limits.max_backlog or self._bytes > limits.max_backlog_bytes):
-            name = "max_backlog" if self._count > limits.max_backlog else "max_backlog_bytes"
-            self._give_up("the peer kept sending while a handler waited for its answer", name)
+        if must_read:
+            held = len(self._held)
+            for name, used in {
+                "max_backlog": self._count,
+                "max_backlog_requests": held,
+                "max_backlog_bytes": self._bytes,
+            }.items():
+                if used > getattr(limits, name):
+                    self._give_up("the peer kept sending while a handler waited for its answer", name)
+
+    def _requests_wait(self) -> bool:
+        """Whether request handlers may all be waiting for the peer. With few calls open, only a stall shows that."""
+        return self._at_capacity() and (self._stuck or len(self._calls) >= len(self._running))
 
     def _watch(self) -> None:
         if not self._watching:
@@ -309,15 +319,18 @@ class Scheduler(Inbox):
         outbox, limits = self._connection.outbox, self._limits
         stalled_since = anyio.current_time()
         while self._held or self.full:
-            note, written = self._note, outbox.batches_written
+            note, job, written = self._note, next(iter(self._held), None), outbox.batches_written
             await anyio.sleep(min(limits.order_timeout, limits.stall_timeout))
             if note is not None and note is self._note:
                 self._waive_order()
+            if self.full and self._held and job is self._held[0]:
+                self._stuck = True
+                self._review()
             if not self.full or outbox.idle or outbox.batches_written != written:
                 stalled_since = anyio.current_time()
             elif anyio.current_time() - stalled_since >= limits.stall_timeout:
                 self._give_up("the peer kept sending but stopped reading", "stall_timeout")
-        self._watching = False
+        self._watching = self._stuck = False
 
     def _give_up(self, what: str, limit: str) -> None:
         if not self._stopped:
