@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 ACPGEN = [sys.executable, "-m", "acpgen.cli"]
@@ -76,7 +76,13 @@ def listening(name, *args, **env):
 
 
 def wait_until_gone(pid):
+    """An orphan stays a zombie where nothing reaps it, as in a container, and that counts as gone."""
     deadline = time.monotonic() + 30
-    while subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout.strip()[:1] not in b"Z":
-        assert time.monotonic() < deadline, f"process {pid} is still running"
-        time.sleep(0.02)
+    with suppress(ProcessLookupError):
+        while time.monotonic() < deadline:
+            os.kill(pid, 0)
+            with suppress(FileNotFoundError):
+                if ") Z " in Path(f"/proc/{pid}/stat").read_text():
+                    return
+            time.sleep(0.02)
+        raise AssertionError(f"process {pid} is still running")

@@ -170,7 +170,7 @@ class Checker:
     def _fit(self, run: _Run, value: Raw | bytes, hint: Any, member: str) -> str | None:
         self.versions.add(run.version)
         try:
-            codec.check(value, hint)
+            codec.check(bytes(value), hint)
         except DecodeError as error:
             return str(DecodeError(error.reason, (member, *error.path)))
         return None
