@@ -361,3 +361,29 @@ async def test_reading_goes_on_up_to_a_limit_while_handlers_queue_behind_one_cal
                 while "method" not in (call := await peer.next()):
                     assert "result" in call
                 await peer.send(response(call["id"], {"sessionId": "s"}))
+
+
+@pytest.mark.parametrize("order", [["cancel", "answer"], ["answer", "cancel"]])
+async def test_a_session_cancel_and_a_response_take_effect_in_wire_order(order):
+    seen = []
+
+    class Agent(Plain):
+        async def session_prompt(self, params):
+            call = v1.ToolCallUpdate(tool_call_id="t")
+            await self.client.session_request_permission(session_id="s", tool_call=call, options=[])
+            seen.append("answer")
+            return DONE
+
+        async def session_cancel(self, params):
+            seen.append("cancel")
+
+    async with raw_client(Agent) as peer:
+        for _ in range(20):
+            messages = {
+                "answer": response((await peer.ask(prompt("")))["id"], {"outcome": {"outcome": "cancelled"}}),
+                "cancel": notification("session/cancel", {"sessionId": "s"}),
+            }
+            await peer.send(*(messages[name] for name in order))
+            await peer.next()
+            await peer.until_probe()
+    assert seen == order * 20

@@ -14,6 +14,7 @@ from acpgen.rpc.errors import UsageError
 if TYPE_CHECKING:
     from anyio import CancelScope
 
+    from acpgen.rpc.calls import Call
     from acpgen.rpc.outbox import Batch
 
 Args = TypeVarTuple("Args")
@@ -41,6 +42,8 @@ class Job(msgspec.Struct, eq=False):
     batch: "Batch | None" = None
     hooks: list[Callable[[], Awaitable[object]]] | None = None
     on_answer: Callable[[int | None], None] | None = None
+    wakes: "list[Call] | None" = None
+    """Calls whose responses came after it, and wait for it to start."""
 
 
 handling: ContextVar[Note | Job | None] = ContextVar("acpgen_handling", default=None)

@@ -183,8 +183,12 @@ class Scheduler(Inbox):
         else:
             self._release(call)
 
-    def _release(self, call: Call) -> None:
-        if not call.abandoned:
+    def _release(self, call: Call, *, now: bool = False) -> None:
+        if self._starting and not now:
+            last = self._starting[-1]
+            last.wakes = last.wakes or []
+            last.wakes.append(call)
+        elif not call.abandoned:
             call.released = True
             self._resuming += 1
             call.bell.ring()
@@ -260,6 +264,8 @@ class Scheduler(Inbox):
                 await self._backend.pause()
         finally:
             job = self._starting.popleft()
+            while job.wakes:
+                self._release(job.wakes.pop(0), now=True)
         try:
             await self._responder.run(job)
         finally:
