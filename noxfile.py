@@ -13,17 +13,25 @@ PEERS = "tests/interop"
 
 
 def install(session: nox.Session, extras: str, *groups: str) -> None:
-    session.install("--quiet", "-e", f".[{extras}]", *nox.project.dependency_groups(PROJECT, *groups))
+    # The tests start hundreds of interpreters, and none should compile the project afresh.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    session.install("--quiet", "-e", f".[{extras}]" if extras else ".", *nox.project.dependency_groups(PROJECT, *groups))
 
 
-def install_peers(session: nox.Session) -> None:
-    install(session, "all", "test", "peers")
+def install_peers(session: nox.Session, *groups: str) -> None:
+    install(session, "all", "test", "peers", *groups)
     with session.chdir(PEERS):
-        session.run("npm", "install", "--no-package-lock", "--ignore-scripts", "--loglevel=error", external=True)
+        session.run_install("npm", "install", "--no-package-lock", "--ignore-scripts", "--loglevel=error", external=True)
 
 
 def pytest(session: nox.Session, *args: str) -> None:
     session.run("pytest", "-q", "-n", str(min(4, (os.cpu_count() or 1) + 1)), *args, *session.posargs)
+
+
+@nox.session
+def dev(session: nox.Session) -> None:
+    """Make .nox/dev, one environment with all that any session needs. Needs Node."""
+    install_peers(session, "lint", "stress")
 
 
 @nox.session
@@ -43,7 +51,7 @@ def schema(session: nox.Session) -> None:
 @nox.session
 def demo(session: nox.Session) -> None:
     """Run a streamed turn and a permission request against `acpgen demo`, in v1 and in v2."""
-    install(session, "cli")
+    install(session, "")
     session.run("python", "examples/tour.py")
 
 
@@ -97,7 +105,7 @@ def cluster(session: nox.Session) -> None:
 @nox.session
 def stress(session: nox.Session) -> None:
     """Load and faults on loopback. With `-- --quick`, the short seeded part."""
-    install(session, "all", "test", "peers")
+    install(session, "all", "test", "peers", "stress")
     session.run("pytest", "-q", "-m", "stress", "tests/stress", *session.posargs)
 
 
