@@ -52,6 +52,7 @@ def _itself(agent: Handler[Any]) -> Handler[Any]:
 
 def bindings_of(*agents: AgentSource) -> list[Bindings]:
     """The tables of every version that these agents speak."""
+    _makers(agents)  # Refuses what is not an agent.
     return [
         bindings
         for agent in agents
