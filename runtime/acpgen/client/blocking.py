@@ -9,7 +9,8 @@ from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar,
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from acpgen import client, v2
+import acpgen.client as client  # Apart from v2: pyright finds one portion of a namespace package for each statement.
+from acpgen import v2
 from acpgen.client.turns import Content, Prompt, Turn
 from acpgen.client.view import View
 from acpgen.rpc.errors import ConnectionClosed, UsageError

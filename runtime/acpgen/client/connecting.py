@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
 
-from acpgen import transports, v2
+import acpgen.transports as transports
+from acpgen import v2
 from acpgen.client.agent import AgentConnection
 from acpgen.client.permissions import Policy, refuse_all
 from acpgen.client.session import StrPath
