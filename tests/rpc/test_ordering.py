@@ -387,3 +387,20 @@ async def test_a_session_cancel_and_a_response_take_effect_in_wire_order(order):
             await peer.next()
             await peer.until_probe()
     assert seen == order * 20
+
+
+@pytest.mark.parametrize("by", ["the peer", "closing"])
+async def test_a_handler_whose_call_is_cut_short_answers_as_cancelled(by, caplog):
+    class Agent(Plain):
+        async def session_prompt(self, params):
+            call = v1.ToolCallUpdate(tool_call_id="t")
+            await self.client.session_request_permission(session_id="s", tool_call=call, options=[])
+
+    async with raw_client(agent := Agent()) as peer:
+        asked = await peer.ask(prompt(""))
+        if by == "closing":
+            agent.connection.close()
+        else:
+            await peer.send({"jsonrpc": "2.0", "id": asked["id"], "error": {"code": -32800, "message": "Cancelled"}})
+        assert (await peer.next())["error"]["code"] == -32800
+    assert caplog.messages == []

@@ -124,12 +124,18 @@ class Responder:
             error = error.exceptions[0]
         if isinstance(error, RpcError) and not isinstance(error, RemoteError):
             self._answer_error(job, error)
-        elif isinstance(error, self._cancelled):
+        elif isinstance(error, self._cancelled) or self._was_cut_short(error):
             self._answer_error(job, _CANCELLED)
         else:
             route = self._requests.get(getattr(job.message, "method", None))
             log_failure(f"the handler of {route.method.name}" if route else "a request's handler", error)
             self._answer_error(job, _INTERNAL)
+
+    def _was_cut_short(self, error: BaseException) -> bool:
+        """A handler has not failed if its call was cancelled by the peer, or by this connection's end (RPC-9)."""
+        if isinstance(error, RemoteError):
+            return error.code == Code.CANCELLED
+        return isinstance(error, ConnectionClosed) and self._connection.error is not None
 
     def _answer_error(self, job: Job, error: RpcError) -> None:
         if job.answered:
