@@ -2,11 +2,18 @@
 
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
+import anyio
+from h2.exceptions import ProtocolError
 from hypercorn.config import Config
+from hypercorn.protocol.events import Data
+from wsproto import ConnectionState
+from wsproto.events import TextMessage
 
+from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.limits import Limits
 from acpgen.server import asgi
 
@@ -24,22 +31,60 @@ def configure(limits: Limits) -> Config:
 
 
 def adapt(app: asgi.App) -> Callable[..., Any]:
-    """An application as Hypercorn calls one, whose HTTP/2 writes wait for the reader.
-
-    Hypercorn buffers without limit for a stream whose flow-control window is shut.
-    """
+    """An application as Hypercorn calls one."""
 
     async def adapted(scope: asgi.Scope, receive: asgi.Receive, send: Any, *_: object) -> None:
+        if scope["type"] == "websocket":
+            scope["extensions"][asgi.FAST_SOCKET] = _BatchSocket
         if scope["type"] != "http" or scope["http_version"] != "2" or scope["method"] != "GET":
-            return await app(scope, receive, send)
-        stream = send.__self__
-        buffers = stream.send.__self__.stream_buffers
-
-        async def send_and_wait(message: asgi.Message) -> None:
-            await send(message)
-            if message.get("body") and (buffer := buffers.get(stream.stream_id)) is not None and buffer.buffer:
-                await buffer.drain()
-
-        return await app(scope, receive, send_and_wait)
+            await app(scope, receive, send)
+            return
+        stream = _LongStream(send)
+        try:
+            await app(scope, receive, stream.send)
+        finally:
+            await stream.release()
 
     return adapted
+
+
+class _BatchSocket(asgi.AsgiSocket):
+    """Writes a batch at once, where ASGI would write each frame."""
+
+    async def send(self, messages: Sequence[bytes]) -> None:
+        stream = self._send.__self__  # type: ignore[attr-defined]
+        if stream.closed or stream.connection.state is not ConnectionState.OPEN:
+            raise ConnectionClosed("the peer's WebSocket has closed")
+        frames = [stream.connection.send(TextMessage(each.decode(errors="replace"))) for each in messages]
+        await stream.send(Data(stream_id=stream.stream_id, data=b"".join(frames)))
+
+
+class _LongStream:
+    """Repairs what Hypercorn gets wrong about an HTTP/2 response that stays open."""
+
+    def __init__(self, send: Any) -> None:
+        self._send = send
+        self._id = send.__self__.stream_id
+        self._protocol = send.__self__.send.__self__
+        # Its scheduler stops at 1,000 streams, whatever its settings promise. h2 enforces those.
+        self._protocol.priority._maximum_streams = sys.maxsize
+
+    async def send(self, message: asgi.Message) -> None:
+        """It buffers without limit for a reader whose flow-control window is shut."""
+        await self._send(message)
+        buffer = self._protocol.stream_buffers.get(self._id)
+        if buffer is not None and buffer.buffer:
+            await buffer.drain()
+
+    async def release(self) -> None:
+        """It neither resets nor forgets a response that did not end."""
+        protocol = self._protocol
+        if (buffer := protocol.stream_buffers.get(self._id)) is None or buffer.complete:
+            return
+        with suppress(ProtocolError):
+            protocol.connection.reset_stream(self._id)
+        protocol.priority.unblock(self._id)
+        with anyio.move_on_after(1):
+            await buffer.close()
+            await protocol.has_data.set()
+            await protocol._flush()

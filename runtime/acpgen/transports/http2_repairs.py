@@ -1,17 +1,18 @@
-"""Two repairs to httpx2's HTTP/2 connection, which was not made for streams that stay open.
+"""Repairs to httpx2's HTTP/2 connection, which was not made for streams that stay open.
 
-Both reach into httpcore2, and do nothing if it is not as they expect.
+They reach into httpcore2, and do nothing if it is not as they expect.
 """
 
 from contextlib import nullcontext, suppress
 from typing import Any
 
+import anyio
 import httpx2
 
 from acpgen.rpc.backend import current_backend
 
 _CANCEL = 0x8
-_NEEDED = ("_read_lock", "_receive_events", "_events", "_h2_state")
+_NEEDED = ("_read_lock", "_receive_events", "_write_outgoing_data", "_events", "_h2_state")
 
 
 class Http2Stream:
@@ -25,12 +26,24 @@ class Http2Stream:
         connection = getattr(inner, "_connection", None)
         if all(hasattr(connection, name) for name in _NEEDED) and "_receive_events" not in vars(connection):
             _share_reads(connection)
+            _shield_writes(connection)
 
     def reset(self) -> None:
         """httpx2 forgets a stream without resetting it, which would leave the server holding it for us."""
         # It may have ended already. The frame goes out with the connection's next write.
         with suppress(Exception):
             self._inner._connection._h2_state.reset_stream(self._inner._stream_id, _CANCEL)
+
+
+def _shield_writes(connection: Any) -> None:
+    """Any task may write the frames of all, so cancelling one stream's reader must not cut a write short."""
+    write = connection._write_outgoing_data
+
+    async def shielded(request: Any) -> None:
+        with anyio.CancelScope(shield=True):
+            await write(request)
+
+    connection._write_outgoing_data = shielded
 
 
 def _share_reads(connection: Any) -> None:

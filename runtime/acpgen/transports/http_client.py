@@ -210,8 +210,6 @@ class HttpClient(Transport):
         answer = await self._http.post(message, session)
         if not 200 <= answer.status < 300:
             await self._refused(head, session, answer)
-        elif answer.status == 200 and (response := peek(answer.body)) and response.key == head.key:
-            await self._take_all([answer.body], None)
 
     async def _refused(self, head: Head, session: str | None, answer: Answer) -> None:
         assert self._http is not None

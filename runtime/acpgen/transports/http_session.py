@@ -5,13 +5,16 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
+from urllib.request import getproxies
 
 import anyio
 import httpx2
+import zttp
 
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.limits import Limits
 from acpgen.transports.http2_repairs import Http2Stream
+from acpgen.transports.http_express import KEEP_IDLE, MOST_BYTES, MOST_IDLE, Express
 from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, SESSION_ID
 from acpgen.transports.remote_client import Target
 
@@ -43,6 +46,9 @@ class HttpSession:
         )
         self._client = target.http_client or self._new_client()
         self._streams = {self._client: 0}
+        url = httpx2.URL(target.url)
+        direct = target.http_client is None and not url.userinfo and (target.is_local or not getproxies())
+        self._express = Express(url, limits) if direct and url.scheme == "http" else None
 
     def _new_client(self) -> httpx2.AsyncClient:
         target = self.target
@@ -51,8 +57,7 @@ class HttpSession:
             verify=target.ssl or True,
             cookies=target.cookies,
             trust_env=not target.is_local,
-            # Servers close an idle socket after 5 s, and a POST that meets the close cannot safely be repeated.
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=16, keepalive_expiry=2),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=MOST_IDLE, keepalive_expiry=KEEP_IDLE),
         )
 
     def _headers(self, session: str | None, own: Mapping[str, str]) -> dict[str, str]:
@@ -61,7 +66,7 @@ class HttpSession:
             headers[CONNECTION_ID] = self.connection_id
         if session is not None:
             headers[SESSION_ID] = session
-        return headers
+        return self.target.with_cookies(headers)
 
     @asynccontextmanager
     async def _request(
@@ -72,8 +77,6 @@ class HttpSession:
             request = client.build_request(
                 method, self.target.url, headers=headers, content=body, timeout=self._timeout
             )
-            if "cookie" in headers and client.cookies:
-                _add_stored_cookies(request, client)
             response = await client.send(request, stream=True)
             stream = Http2Stream(response)
             try:
@@ -86,15 +89,31 @@ class HttpSession:
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.InvalidURL) as error:
             raise self.target.failed("could not connect to", error) from error
         except httpx2.ReadTimeout as error:
-            waited = f"{self._limits.silence_timeout:g} s (Limits.silence_timeout)"
-            raise ConnectionClosed(f"lost the link to {self.target.place}: it was silent for {waited}") from error
+            raise self._silent() from error
         except (httpx2.HTTPError, OSError) as error:
             raise self.target.failed("lost the link to", error) from error
         finally:
             _ours.reset(mark)
 
+    def _silent(self) -> ConnectionClosed:
+        waited = f"{self._limits.silence_timeout:g} s (Limits.silence_timeout)"
+        return ConnectionClosed(f"lost the link to {self.target.place}: it was silent for {waited}")
+
+    async def _post_express(self, express: Express, headers: dict[str, str], message: bytes) -> Answer:
+        try:
+            response, body = await express.post({"user-agent": self._client.headers["user-agent"], **headers}, message)
+        except TimeoutError as error:
+            raise self._silent() from error
+        except (OSError, anyio.BrokenResourceError, zttp.ProtocolError) as error:
+            raise self.target.failed("lost the link to", error) from error
+        cookies = [value.decode("latin-1") for name, value in response.headers if name.lower() == b"set-cookie"]
+        self.target.keep_cookies(cookies)
+        return Answer(response.status_code, body)
+
     async def post(self, message: bytes, session: str | None = None) -> Answer:
         headers = self._headers(session, {"content-type": JSON})
+        if self._express is not None and self.connection_id is not None and len(message) < MOST_BYTES:
+            return await self._post_express(self._express, headers, message)
         async with self._request(self._client, "POST", headers, message) as response:
             most = self._limits.max_message_bytes if response.is_success else _ERROR_BYTES
             body = await _read(response, most)
@@ -140,6 +159,8 @@ class HttpSession:
             self.connection_id = None
 
     async def aclose(self) -> None:
+        if self._express is not None:
+            await self._express.aclose()
         for client in self._streams:
             if client is not self.target.http_client:
                 await client.aclose()
@@ -157,10 +178,3 @@ async def _read(response: httpx2.Response, most: int) -> bytes:
     finally:
         await chunks.aclose()
     return bytes(body)
-
-
-def _add_stored_cookies(request: httpx2.Request, client: httpx2.AsyncClient) -> None:
-    """A jar adds nothing to a request that has a Cookie header already (HTTP-6)."""
-    given = request.headers.pop("cookie")
-    client.cookies.set_cookie_header(request)
-    request.headers["cookie"] = "; ".join(filter(None, [given, request.headers.get("cookie")]))

@@ -1,12 +1,15 @@
 """Reaching a peer by URL."""
 
 import re
-from collections.abc import Mapping
+import urllib.request
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from email.message import Message
 from http import HTTPStatus
 from http.cookiejar import CookieJar
 from ssl import SSLContext
-from typing import TYPE_CHECKING
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from acpgen.rpc.errors import ConnectionClosed, UsageError, needs_extra
@@ -58,13 +61,37 @@ class Target:
         """A proxy named by the environment cannot reach this machine's loopback, and should not see its tokens."""
         return is_loopback(urlsplit(self.url).hostname or "")
 
+    def with_cookies(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """The headers, with the jar's cookies after any that the caller gave (HTTP-6)."""
+        if not len(self.cookies):
+            return dict(headers)
+        self.cookies.add_cookie_header(asking := self._as_request())
+        cookies = "; ".join(filter(None, [headers.get("cookie"), asking.get_header("Cookie")]))
+        return {**headers, "cookie": cookies} if cookies else dict(headers)
+
+    def keep_cookies(self, set_cookies: Sequence[str]) -> None:
+        if set_cookies:
+            headers = Message()
+            for each in set_cookies:
+                headers["Set-Cookie"] = each
+            answer: Any = SimpleNamespace(info=lambda: headers)
+            self.cookies.extract_cookies(answer, self._as_request())
+
+    def _as_request(self) -> urllib.request.Request:
+        """A jar knows only HTTP, and a WebSocket's handshake is an HTTP request."""
+        return urllib.request.Request(re.sub("^ws", "http", self.place))
+
     def refused(self, status: int, body: bytes | bytearray) -> HttpStatusError:
         return HttpStatusError(self.place, status, printable(body))
 
     def failed(self, what: str, error: BaseException) -> ConnectionClosed:
-        while (inner := error.__cause__) is not None or isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else inner or error
-        return ConnectionClosed(f"{what} {self.place}: {printable(str(error)) or type(error).__name__}")
+        """Libraries wrap a failure several times, often with no text, so the innermost text says most."""
+        text = type(error).__name__
+        inner: BaseException | None = error
+        while isinstance(inner, Exception):
+            text = printable(str(inner)) or text
+            inner = inner.exceptions[0] if isinstance(inner, ExceptionGroup) else inner.__cause__ or inner.__context__
+        return ConnectionClosed(f"{what} {self.place}: {text}")
 
 
 def remote(
@@ -102,7 +129,7 @@ def remote(
         raise UsageError(f"ssl= was given, but a {parts.scheme}:// URL is not encrypted; use {parts.scheme}s://")
     if http_client is not None and (parts.scheme.startswith("ws") or ssl is not None or cookies is not None):
         raise UsageError("http_client= is for an http(s):// URL, and brings its own TLS settings and cookies")
-    jar = CookieJar() if cookies is None else cookies
+    jar = http_client.cookies.jar if http_client else CookieJar() if cookies is None else cookies
     target = Target(parts._replace(fragment="").geturl(), named, ssl, jar, http_client)
     with needs_extra("remote"):
         if parts.scheme.startswith("ws"):

@@ -1,17 +1,13 @@
 """The dialling end of a WebSocket, on the `websockets` library's asyncio or trio client."""
 
 import asyncio
-import urllib.request
 from collections.abc import Sequence
-from email.message import Message
 from functools import partial
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import websockets.exceptions
 from websockets.frames import CONT, DATA_OPCODES, TEXT, CloseCode, Frame
-from websockets.http11 import Response
 from websockets.protocol import OPEN
 
 from acpgen.rpc.errors import ConnectionClosed, LimitError
@@ -44,17 +40,11 @@ class WebSocketClient(Transport):
         self._limits, self._tasks = limits, tasks
         self._on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
         target = self._target
-        # A cookie jar knows only HTTP, and a handshake is an HTTP request (HTTP-6).
-        asking = urllib.request.Request("http" + target.place.removeprefix("ws"))
-        target.cookies.add_cookie_header(asking)
-        headers = dict(target.headers)
-        if stored := asking.get_header("Cookie"):
-            headers["cookie"] = "; ".join(filter(None, [headers.get("cookie"), stored]))
         try:
-            self._socket = await self._dial(headers)
-            self._keep_cookies(self._socket.response, asking)
+            self._socket = await self._dial(target.with_cookies(target.headers))
+            target.keep_cookies(self._socket.response.headers.get_all("set-cookie"))
         except websockets.exceptions.InvalidStatus as refusal:
-            self._keep_cookies(refusal.response, asking)
+            target.keep_cookies(refusal.response.headers.get_all("set-cookie"))
             raise target.refused(refusal.response.status_code, refusal.response.body) from None
         except Exception as error:
             raise target.failed("could not connect to", error) from error
@@ -96,13 +86,6 @@ class WebSocketClient(Transport):
 
         socket.process_event = process_event
         return socket
-
-    def _keep_cookies(self, response: Response, asking: urllib.request.Request) -> None:
-        headers = Message()
-        for cookie in response.headers.get_all("set-cookie"):
-            headers["Set-Cookie"] = cookie
-        answer: Any = SimpleNamespace(info=lambda: headers)
-        self._target.cookies.extract_cookies(answer, asking)
 
     def _on_frame(self, frame: Frame) -> None:
         """Binary messages are ignored (WS-1)."""
