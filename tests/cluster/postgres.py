@@ -26,6 +26,10 @@ def _binaries():
 class Postgres:
     """`with Postgres() as server:` runs one until the block ends, and `server.database()` gives an empty database."""
 
+    def __init__(self, *, fsync=True):
+        """Without `fsync` it is quicker, and commits still outlast a crash of the server, though not of the machine."""
+        self._fsync = fsync
+
     def __enter__(self):
         self._bin = _binaries()
         self._folder = Path(tempfile.mkdtemp(prefix="acpgen-postgres-"))
@@ -60,7 +64,7 @@ class Postgres:
 
     def start(self):
         """Start the server, again after `crash`, on the same port and data."""
-        settings = ["-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
+        settings = ["-p", str(self.port), "-h", "127.0.0.1", "-k", "", *([] if self._fsync else ["-F"])]
         with (self._folder / "log").open("ab") as log:
             self._process = subprocess.Popen(
                 [self._bin / "postgres", "-D", "data", *settings], cwd=self._folder, stdout=log, stderr=log, **self._as

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.cluster, pytest.mark.anyio]
 def postgres():
     from tests.cluster.postgres import Postgres
 
-    with Postgres() as server:
+    with Postgres(fsync=False) as server:
         yield server
 
 

@@ -115,6 +115,11 @@ class Live:
         self._early = None
         self.turns.wake()
 
+    async def announce_again(self) -> None:
+        await self.until_free()
+        if not self.closing:
+            await self.post(self.voice.opened())
+
     @property
     def announced(self) -> bool:
         return self._early is None

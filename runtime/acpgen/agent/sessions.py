@@ -115,7 +115,7 @@ class Sessions:
                 if same or live.turns.queue or self.declared.lifespan is None:
                     await self._restate(live, directories, servers)
                     await live.catch_up(replay=replay, length=None)
-                    after_response(live.post, live.voice.opened())
+                    after_response(live.announce_again)
                     return live
             live = await self._take(session_id, servers)
             length = live.record.length

@@ -175,8 +175,6 @@ class Tool:
             ]
             async with self._run.waiting_for_user():
                 chosen = await self._live.voice.ask_permission(self._call, description, options)
-                # A cancel that came with the answer has a task of its own, which runs within two rounds of the loop.
-                await anyio.lowlevel.checkpoint()
                 await anyio.sleep(_CANCEL_MAY_FOLLOW if chosen is None else 0)
             kind = next((option.kind for option in options if option.option_id == chosen), "")
             allowed = kind.startswith("allow")

@@ -139,9 +139,8 @@ class Run:
         live.turns.running = self
         self._open = True
         try:
-            with anyio.CancelScope(shield=True):
-                await live.post(live.voice.echo(self._message))
-                await live.report(v2.RunningStateUpdate())
+            await live.post(live.voice.echo(self._message))
+            await live.report(v2.RunningStateUpdate())
             if not self.cancelled:
                 live.keep_saving()
                 with self._scope:
