@@ -246,6 +246,15 @@ async def test_slash_commands_get_their_argument(version):
         assert said(await wire.turn("/shouting")) == "/shouting"
 
 
+async def test_half_a_surrogate_pair_is_sent_and_replayed_alike(version):
+    async def stutter(turn):
+        for words in ("", "a\ud800", "\n{b"):
+            await turn.say(words)
+
+    async with talking(agent_of(stutter), version) as wire:
+        assert said(await wire.turn("go")) == said(await wire.load()) == "a\ufffd\n{b"
+
+
 async def test_what_is_too_large_to_send_does_not_spoil_the_history(version):
     async def overdo(turn):
         for _ in range(2):

@@ -1,14 +1,18 @@
-"""A session's history on its way to the store and back. An entry is the JSON of a v2 update, or of an `Edit`."""
+"""A session's history on its way to the store and back.
+
+An entry is the JSON of a v2 update or of an `Edit`, or else streamed text: `say` or `think`, a space, the message id,
+a line feed, and plain UTF-8. To escape that text as JSON a second time would cost a third of the streaming rate.
+"""
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 import anyio
 import msgspec
 
 from acpgen import v2
-from acpgen.agent.store import Entry, SessionRecord, Store
+from acpgen.agent.store import Entry, SessionLost, SessionRecord, Store
 from acpgen.agent.tool import Edit
 from acpgen.rpc import codec
 from acpgen.rpc.errors import DecodeError, LimitError
@@ -22,6 +26,8 @@ _JOINED = 1 << 16
 """How much streamed text makes one entry."""
 _ENVELOPE = 256
 _EDIT = b'{"sessionUpdate":"_acpgen/edit"'
+_KINDS: dict[bytes, type[Chunk]] = {b"say": v2.AgentMessageChunk, b"think": v2.AgentThoughtChunk}
+_VERBS = {kind: verb for verb, kind in _KINDS.items()}
 
 
 def now() -> int:
@@ -104,11 +110,13 @@ class Journal:
 
     def _seal(self) -> None:
         if (stream := self._stream) and stream.parts:
-            text = "".join(stream.parts)
+            try:
+                text = b"".join(map(str.encode, stream.parts))  # Sending has left each part's UTF-8 cached.
+            except UnicodeEncodeError:
+                text = codec.to_wire("".join(stream.parts)).encode()
             stream.parts.clear()
-            step = max(1, min(2 * _JOINED, self.safe_text))
-            for start in range(0, len(text), step):
-                self._append(Entry(codec.encode(stream.chunk(v2.TextContent(text=text[start : start + step])))))
+            if text:
+                self._append(Entry(b"%s %s\n%s" % (_VERBS[stream.kind], stream.message_id.encode(), text)))
 
     def keep_state(self, state: Any) -> None:
         """Take the state as it is now, for the next save."""
@@ -138,16 +146,26 @@ class Journal:
         entry = await self._store.find(self._record, key)
         return None if entry is None else codec.decode(entry.body, _Inserted).message_id
 
-    async def read(self, start: int, stop: int) -> list[Update | None]:
-        """A page of the saved entries between two positions. None stands for one that is not valid."""
-        page = await self._store.read(self._record.id, start) if start < stop else ()
-        return [_decode(entry.body) for entry in page[: stop - start]]
+    async def read(self, length: int) -> AsyncGenerator[Update, None]:
+        """The updates in the first `length` saved entries."""
+        start = 0
+        while start < length:
+            if not (page := (await self._store.read(self._record.id, start))[: length - start]):
+                raise SessionLost(self._record.id)
+            start += len(page)
+            for entry in page:
+                for update in self._decode(entry.body):
+                    yield update
 
-
-def _decode(body: bytes) -> Update | None:
-    try:
-        update: Update = codec.decode(body, Edit if body.startswith(_EDIT) else v2.SessionUpdate)
-    except DecodeError as error:
-        log.warning("left an invalid update out of a replay: %s", error)
-        return None
-    return update
+    def _decode(self, body: bytes) -> list[Update]:
+        if not body.startswith(b"{"):
+            head, _, rest = body.partition(b"\n")
+            verb, message_id = head.split()
+            stream, text = Stream(_KINDS[verb], message_id.decode()), rest.decode()
+            step = max(1, min(2 * _JOINED, self.safe_text))
+            return [stream.chunk(v2.TextContent(text=text[at : at + step])) for at in range(0, len(text), step)]
+        try:
+            return [codec.decode(body, Edit if body.startswith(_EDIT) else v2.SessionUpdate)]
+        except DecodeError as error:
+            log.warning("left an invalid update out of a replay: %s", error)
+            return []

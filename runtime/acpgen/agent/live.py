@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
@@ -196,10 +196,8 @@ class Live:
 
         begun: set[tuple[type, str]] = set()
         unfinished: set[str] = set()
-        start = 0
-        while page := await self.journal.read(start, length):
-            start += len(page)
-            for update in filter(None, page):
+        async with aclosing(self.journal.read(length)) as history:
+            async for update in history:
                 whole = _WHOLE.get(type(update), type(update))
                 if (message_id := getattr(update, "message_id", None)) and (whole, message_id) not in begun:
                     begun.add((whole, message_id))
@@ -207,8 +205,6 @@ class Live:
                         await tell(whole(message_id=message_id, content=[]))
                 _track(unfinished, update)
                 await tell(update)
-        if start < length:
-            raise SessionLost(self.record.id)
         for tool_call_id in sorted(unfinished - self._unfinished):  # The process that ran them was killed.
             await tell(v2.ToolCallUpdate(tool_call_id=tool_call_id, status="failed"))
 

@@ -52,7 +52,7 @@ class SessionRecord(msgspec.Struct, kw_only=True):
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
-    """One item of history: opaque UTF-8 JSON and, for a prompt that had one, its idempotency key."""
+    """One item of history: opaque bytes and, for a prompt that had one, its idempotency key."""
 
     body: bytes
     key: str | None = None
