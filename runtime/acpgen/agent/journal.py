@@ -1,7 +1,7 @@
 """A session's history on its way to the store and back.
 
 An entry is the JSON of a v2 update or of an `Edit`, or else streamed text: `say` or `think`, a space, the message id,
-a line feed, and plain UTF-8. To escape that text as JSON a second time would cost a third of the streaming rate.
+a line feed, and plain UTF-8. To escape that text as JSON a second time would slow streaming.
 """
 
 import time
