@@ -174,11 +174,10 @@ class Sessions(Plain):
 
 @pytest.mark.parametrize("secure", [False, True], ids=["http1", "http2"])
 async def test_streams_are_capped_and_a_closed_session_gives_its_place_back(secure):
+    limits = Limits(max_client_streams=2)
     async with (
         listen(Endpoint(Sessions), ssl=server_tls() if secure else None) as listener,
-        connected(
-            remote(listener.url, ssl=client_tls() if secure else None), limits=Limits(max_client_streams=2)
-        ) as agent,
+        connected(remote(listener.url, ssl=client_tls() if secure else None), limits=limits) as agent,
     ):
         for session in "ab":
             await agent.session_prompt(session_id=session, prompt=[])
@@ -282,6 +281,18 @@ async def test_a_cancel_that_overtakes_its_request_is_repeated_after_it(rig):
     assert [await client.next() for _ in range(3)] == [cancel, request("_x/y", id=5), cancel]
 
 
+async def test_a_lost_stream_of_a_live_session_reopens_by_itself(rig):
+    client, agent, endpoint = rig
+    await client.send(request("session/new"))
+    await agent.send(response((await agent.next())["id"], {"sessionId": "s"}), chunk("before"))
+    assert chunk("before") in [await client.next(), await client.next()]
+    lost = endpoint.streams["s"]
+    lost.writing.cancel()
+    await until(lambda: endpoint.streams["s"] is not lost)
+    await agent.send(chunk("after"))
+    assert await client.next() == chunk("after")
+
+
 async def test_a_lost_session_stream_fails_its_calls_and_reopens_on_use(rig):
     client, agent, endpoint = rig
     await client.send(prompt("x"))
@@ -299,14 +310,22 @@ async def test_a_client_that_does_not_keep_up_slows_the_agent(address):
     endpoint, big = Puppet(), json.dumps(notification("_x/y", {"text": "x" * 100_000})).encode()
     async with listen(endpoint) as listener, raw_peer(remote(address(listener.url))) as client:
         await client.ask(INITIALIZE)
-        client.full, sent = True, 0
-        with anyio.move_on_after(0.4):
-            while sent < 1000:
+        client.full, sent = True, []
+
+        async def flood():
+            while client.full:
                 await endpoint.agent.send(big)
-                sent += 1
-        assert sent < 400
-        client.read_again()
-        for _ in range(sent):
+                sent.append(big)
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(flood)
+            before = None
+            while before != len(sent) < 400:
+                before = len(sent)
+                await anyio.sleep(0.1)
+            client.read_again()
+        assert len(sent) < 400
+        for _ in sent:
             assert (await client.next())["method"] == "_x/y"
 
 

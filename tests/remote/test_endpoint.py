@@ -54,7 +54,8 @@ async def test_each_bad_request_gets_its_status():
 async def test_what_is_not_one_json_object_gets_400_and_an_error(rig):
     client, _ = rig
     deep = b"[" * 100_000
-    for body, code in [(b"{secret", -32700), (b"", -32700), (deep, -32700), (b"[]", -32600), (b'"secret"', -32600)]:
+    broken = [b"{secret", b"", deep, b'{"method":"_x/y","params":{"a":"\xff"}}']
+    for body, code in [*((each, -32700) for each in broken), (b"[]", -32600), (b'"secret"', -32600)]:
         answer = await client.http.post(client.url, content=body, headers=client.headers(**JSON))
         assert (answer.status_code, answer.json()["error"]["code"], answer.json()["id"]) == (400, code, None)
         assert "secret" not in answer.text
@@ -163,7 +164,9 @@ async def test_a_factory_that_crashes_gives_500_and_keeps_its_text_private(caplo
 async def test_a_failed_initialize_is_an_ordinary_answer():
     async with bare() as client:
         answer = await client.post(request("initialize", {"protocolVersion": "one"}))
+        odd = await client.post(request("initialize", {"protocolVersion": 1}, id=1.5))
     assert (answer.status_code, answer.json()["error"]["code"]) == (200, -32602)
+    assert (odd.status_code, odd.json()["error"]["code"]) == (200, -32600)
 
 
 async def test_a_websocket_has_an_id_ignores_binary_and_survives_bad_text():
@@ -192,10 +195,10 @@ async def test_connections_and_streams_are_capped():
 
 
 async def test_an_abandoned_connection_expires_but_one_with_a_reader_is_kept_alive():
-    endpoint = Endpoint(Plain, limits=Limits(abandon_timeout=1, keepalive_interval=0.02))
+    endpoint = Endpoint(Plain, limits=Limits(abandon_timeout=0.8, keepalive_interval=0.02))
     async with bare(endpoint) as client:
         async with (await client.open()).events() as events:
-            with anyio.move_on_after(1.2):
+            with anyio.move_on_after(0.9):
                 assert [await anext(events.lines) for _ in range(3)] == [": connected", "", ": keep-alive"]
                 await anyio.sleep_forever()
             assert endpoint.connection_count == 1

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -29,7 +30,13 @@ def anyio_backend():
 
 @pytest.fixture(scope="class", params=HOSTS, ids="-".join)
 def host(request):
-    command = [sys.executable, Path(__file__).with_name("host.py"), *request.param]
+    with hosting(*request.param) as process:
+        yield process
+
+
+@contextmanager
+def hosting(framework, server):
+    command = [sys.executable, Path(__file__).with_name("host.py"), framework, server]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             process.url = f"http://127.0.0.1:{int(process.stdout.readline())}/acp"
@@ -79,3 +86,14 @@ class TestMounted(TransportSuite):
             assert closed.value.rcvd.code == 1001
         host.wait(60)
         assert time.monotonic() - began < 5
+
+
+async def test_a_stalled_reader_does_not_hold_up_uvicorns_shutdown():
+    with hosting("starlette", "uvicorn") as host:
+        async with http_client() as http, (client := await Bare(http, host.url).open()).events("s") as unread:
+            await client.post(request("_suite/echo", {"sessionId": "s", "text": "x" * (15 << 20)}), "s")
+            pieces = unread.response.aiter_raw()
+            while len(await anext(pieces)) < 1000:
+                pass
+            host.terminate()
+            host.wait(20)

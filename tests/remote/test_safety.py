@@ -157,19 +157,34 @@ async def stall_http1(client):
     return stream
 
 
+async def open_http2_streams(client, sessions):
+    stream = await anyio.connect_tcp("127.0.0.1", client.http.base_url.join(client.url).port)
+    state, line = h2.connection.H2Connection(), {":method": "GET", ":path": "/acp", ":scheme": "http"}
+    state.initiate_connection()
+    heads = []
+    for batch in (sessions[:1], sessions[1:]):
+        for session in batch:
+            headers = {**line, ":authority": "localhost", **client.headers(session, accept="text/event-stream")}
+            state.send_headers(state.get_next_available_stream_id(), list(headers.items()), end_stream=True)
+        await stream.send(state.data_to_send())
+        while len(heads) < state.open_outbound_streams:
+            events = state.receive_data(await stream.receive())
+            heads += [event.headers[0] for event in events if isinstance(event, h2.events.ResponseReceived)]
+    assert len(heads) == len(sessions)
+    assert (set(heads), state.remote_settings.max_concurrent_streams) == ({(b":status", b"200")}, 1024)
+    return stream
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_one_http2_connection_carries_1024_streams(anyio_backend):
+    async with bare() as client:
+        stream = await open_http2_streams(await client.open(), [str(n) for n in range(1024)])
+        await stream.aclose()
+
+
 async def stall_http2(client):
     """Leaves the flow-control window shut, so the socket itself never fills."""
-    stream = await anyio.connect_tcp("127.0.0.1", client.http.base_url.join(client.url).port)
-    state = h2.connection.H2Connection()
-    state.initiate_connection()
-    line = {":method": "GET", ":path": "/acp", ":scheme": "http", ":authority": "localhost"}
-    state.send_headers(1, [*line.items(), *client.headers("s", accept="text/event-stream").items()], end_stream=True)
-    await stream.send(state.data_to_send())
-    while not any(
-        isinstance(event, h2.events.ResponseReceived) for event in state.receive_data(await stream.receive())
-    ):
-        pass
-    assert state.remote_settings.max_concurrent_streams == 1024
+    stream = await open_http2_streams(client, ["s"])
     await client.post(prompt("go"), "s")
     return stream
 

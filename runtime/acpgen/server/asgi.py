@@ -33,7 +33,7 @@ async def serve(endpoint: "Endpoint", scope: Scope, receive: Receive, send: Send
     if scope["type"] == "lifespan":
         await _lifespan(endpoint, receive, send)
         return
-    endpoint.hosts.notice(scope.get("server"))
+    endpoint.hosts.notice(scope)
     request = Request(scope.get("method", "GET"), read_headers(scope), scope)
     if scope["type"] == "http":
         body = RequestBody(receive, endpoint.limits.stall_timeout)

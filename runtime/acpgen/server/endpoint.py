@@ -20,7 +20,7 @@ from acpgen.server.hosts import HostWatch, detach
 from acpgen.server.http_link import HttpLink
 from acpgen.server.link import SHUTTING_DOWN, ConnectionHandler, Link
 from acpgen.server.socket_link import Socket, SocketLink
-from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, SESSION_ID, Head, error_response, peek
+from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, SESSION_ID, error_response, peek
 
 if TYPE_CHECKING:
     from acpgen.rpc import AgentSource
@@ -157,14 +157,14 @@ class Endpoint:
         payer.uploading += len(message)
         try:
             head = peek(message)
-            if head is None:
+            if head is None or not _is_text(message):
                 return _not_a_message(message)
             if not head.opens:
                 await (link or self._find(request)).deliver(head, message, request.headers.get(SESSION_ID) or None)
                 return Response(202)
             if request.headers.get(CONNECTION_ID):
                 raise Refused(400, "initialize opens a new connection, so it cannot carry Acp-Connection-Id")
-            return await self._open(request, head, message)
+            return await self._open(request, message)
         finally:
             payer.uploading -= len(message)
 
@@ -188,11 +188,11 @@ class Endpoint:
             payer.uploading -= size
         return b"".join(chunks)
 
-    async def _open(self, request: Request, head: Head, message: bytes) -> Response:
+    async def _open(self, request: Request, message: bytes) -> Response:
         link = self._register(HttpLink(self._new_id(), request, self.limits))
         detach(self._run, link)
         try:
-            greeting = await link.greet(head, message)
+            greeting = await link.greet(message)
         except BaseException:
             link.abandon("initialize failed")
             raise
@@ -255,9 +255,17 @@ class Endpoint:
         raise Refused(404, "no such connection; it may have ended or expired")
 
 
+def _is_text(body: bytes) -> bool:
+    """`peek` does not decode the strings that it skips."""
+    try:
+        return body.isascii() or bool(body.decode())
+    except UnicodeDecodeError:
+        return False
+
+
 def _not_a_message(body: bytes) -> Response:
     """Refuse bad JSON, an array or a bare value (RPC-3, HTTP-D5)."""
-    if peek(b'{"value":%b}' % body) is None:
+    if not _is_text(body) or peek(b'{"value":%b}' % body) is None:
         error = error_response(None, Code.PARSE_ERROR, "Parse error")
     else:
         error = error_response(None, Code.INVALID_REQUEST, "A message is one JSON object; batches are not supported")

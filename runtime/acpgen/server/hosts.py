@@ -6,7 +6,7 @@ an event stream never does. So connections run in detached tasks, and we ask the
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,8 @@ import anyio
 
 if TYPE_CHECKING:
     from acpgen.server.endpoint import Endpoint
+
+_MOST_PATHS = 64
 
 _tasks: set["asyncio.Task[None]"] = set()
 
@@ -42,9 +44,13 @@ class HostWatch:
         self.ports: set[int | None] = set()
         """The ports whose servers were looked for. A Unix socket's is None."""
 
-    def notice(self, address: Sequence[Any] | None) -> None:
-        """Note that a request came in at `address`."""
-        port = address[1] if address else None
+        self._paths: set[bytes | None] = set()
+
+    def notice(self, scope: Mapping[str, Any]) -> None:
+        """Note where a request came in."""
+        port = (scope.get("server") or (None, None))[1]
+        if len(self._paths) < _MOST_PATHS:
+            self._paths.add(scope.get("raw_path"))
         if port in self.ports:
             return
         self.ports.add(port)
@@ -69,9 +75,19 @@ class HostWatch:
             stopping = asyncio.create_task(shutdown(sockets)) if lame_duck else None
             await asyncio.sleep(max(0, lame_duck - self._endpoint.limits.shutdown_timeout))
             async with self._endpoint.stopped():
+                grace = self._endpoint.limits.shutdown_timeout / 50
+                cutting = asyncio.get_running_loop().call_later(grace, self._cut_stalled, server)
                 await (stopping or shutdown(sockets))
+                cutting.cancel()
 
         server.shutdown = after_endpoint
+
+    def _cut_stalled(self, server: Any) -> None:
+        """uvicorn would wait for ever for our peers to take what is unsent."""
+        for connection in list(server.server_state.connections):
+            ours = (getattr(connection, "scope", None) or {}).get("raw_path", b"") in self._paths
+            if ours and connection.transport.get_write_buffer_size():
+                connection.transport.abort()
 
     async def _watch_hypercorn(self, context: Any, port: int | None) -> None:
         try:

@@ -38,7 +38,6 @@ class HttpLink(Link):
         self._streams: dict[str | None, EventStream] = {None: EventStream(None)}
         """By session, those that have a reader or hold messages. None is the connection's own."""
         self._pending = 0
-        self._opening: Hashable = None
         self._greeting: bytes | None = None
         self._results: dict[Hashable, str] = {}
         """For the client's open requests, the session whose stream takes the response."""
@@ -92,7 +91,7 @@ class HttpLink(Link):
         head = peek(message) or _UNREADABLE
         if head.method is not None:
             session = self._route_call(head, message)
-        elif self._greeting is None and head.key == self._opening:
+        elif self._greeting is None:
             self._greeting, self.initialized = message, True
             self.changed.ring()
             return self._streams[None]
@@ -144,9 +143,8 @@ class HttpLink(Link):
 
     # The requests' side.
 
-    async def greet(self, head: Head, message: bytes) -> bytes:
+    async def greet(self, message: bytes) -> bytes:
         """Deliver `initialize` and return its response."""
-        self._opening = head.key
         while self._inbox is None and self.ending is None and not self.stopping:
             await self.changed.wait()
         if self._inbox is not None:
@@ -235,17 +233,18 @@ class HttpLink(Link):
             if stream.reader is not None:
                 stream.reader.bell.ring()
 
-    def patience(self) -> float:
-        return min(self.limits.keepalive_interval, self.limits.abandon_timeout)
-
-    def tick(self, now: float) -> None:
+    def tick(self, now: float) -> float:
+        interval = self.limits.keepalive_interval
         readers = [stream.reader for stream in self._streams.values() if stream.reader is not None]
         for reader in readers:
-            if now - reader.last_write >= self.limits.keepalive_interval:
-                reader.comment = b": keep-alive\n\n"
+            # A little early, so that a connection's streams come to share their ticks.
+            if now >= reader.last_write + 0.9 * interval:
+                reader.comment, reader.last_write = b": keep-alive\n\n", now
                 reader.bell.ring()
-        if self.initialized and not readers and now - self.last_active >= self.limits.abandon_timeout:
+        kept_until = (now if readers or not self.initialized else self.last_active) + self.limits.abandon_timeout
+        if now >= kept_until:
             self.expire(Ending.GOING_AWAY, "the client opened no stream and sent nothing", "abandon_timeout")
+        return min(kept_until, min((reader.last_write for reader in readers), default=now) + interval)
 
     async def finish(self) -> None:
         # After a normal end, a client that is still opening its stream gets the time to.

@@ -10,7 +10,7 @@ import anyio
 from h2.exceptions import ProtocolError
 from hypercorn.config import Config
 from hypercorn.protocol.events import Data
-from wsproto import ConnectionState
+from wsproto.connection import ConnectionState
 from wsproto.events import TextMessage
 
 from acpgen.rpc.errors import ConnectionClosed
@@ -36,6 +36,9 @@ def adapt(app: asgi.App) -> Callable[..., Any]:
     async def adapted(scope: asgi.Scope, receive: asgi.Receive, send: Any, *_: object) -> None:
         if scope["type"] == "websocket":
             scope["extensions"][asgi.FAST_SOCKET] = _BatchSocket
+        if scope["http_version"] == "2":
+            # Its scheduler stops at 1,000 streams, whatever its settings promise. h2 enforces those.
+            send.__self__.send.__self__.priority._maximum_streams = sys.maxsize
         if scope["type"] != "http" or scope["http_version"] != "2" or scope["method"] != "GET":
             await app(scope, receive, send)
             return
@@ -66,8 +69,6 @@ class _LongStream:
         self._send = send
         self._id = send.__self__.stream_id
         self._protocol = send.__self__.send.__self__
-        # Its scheduler stops at 1,000 streams, whatever its settings promise. h2 enforces those.
-        self._protocol.priority._maximum_streams = sys.maxsize
 
     async def send(self, message: asgi.Message) -> None:
         """It buffers without limit for a reader whose flow-control window is shut."""

@@ -115,17 +115,16 @@ class Link(Transport):
 
     async def _watch(self) -> None:
         limits = self.limits
-        pace = min(limits.initialize_timeout, limits.stall_timeout, self.patience()) / 15
         while self.ending is None:
             now = monotonic()
-            if not self.initialized and now - self.born >= limits.initialize_timeout:
+            greeted_by = math.inf if self.initialized else self.born + limits.initialize_timeout
+            read_by = min(now, self.blocked_since) + limits.stall_timeout
+            if now >= greeted_by:
                 self.expire(Ending.LIMIT, "initialize did not complete", "initialize_timeout")
-            elif now - self.blocked_since >= limits.stall_timeout:
+            elif now >= read_by:
                 self.expire(Ending.LIMIT, "the peer did not read", "stall_timeout")
             else:
-                self.tick(now)
-            due = math.inf if self.initialized else self.born + limits.initialize_timeout - now
-            await anyio.sleep(max(0, min(pace, due)))
+                await anyio.sleep(max(0, min(greeted_by, read_by, self.tick(now)) - now))
 
     def expire(self, ending: Ending, what: str, limit: str) -> None:
         reason = f"{what} within {getattr(self.limits, limit):g} s (Limits.{limit})"
@@ -133,12 +132,8 @@ class Link(Transport):
         self.end(ending, reason)
 
     @abstractmethod
-    def patience(self) -> float:
-        """The shortest of the times that `tick` enforces."""
-
-    @abstractmethod
-    def tick(self, now: float) -> None:
-        """Enforce this kind of connection's own timeouts."""
+    def tick(self, now: float) -> float:
+        """Enforce this kind of connection's own timeouts, and say when the next can be due."""
 
     @abstractmethod
     async def finish(self) -> None:

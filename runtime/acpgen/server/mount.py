@@ -48,7 +48,7 @@ def django_view(endpoint: Endpoint) -> Callable[[Any], Awaitable[Any]]:
         if scope is None:
             response = Refused(500, "this endpoint needs Django to run on ASGI, not WSGI").response()
         else:
-            endpoint.hosts.notice(scope.get("server"))
+            endpoint.hosts.notice(scope)
             response = await _respond(endpoint, Request(native.method, asgi.read_headers(scope), native), scope)
         if response.events is None:
             return django.http.HttpResponse(response.body, status=response.status, headers=response.headers)

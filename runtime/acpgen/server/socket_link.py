@@ -107,12 +107,10 @@ class SocketLink(Link):
         if self.ending is not None:
             self._writing.cancel()
 
-    def patience(self) -> float:
-        return self.limits.idle_timeout
-
-    def tick(self, now: float) -> None:
-        if now - self.last_active >= self.limits.idle_timeout:
+    def tick(self, now: float) -> float:
+        if now >= (due := self.last_active + self.limits.idle_timeout):
             self.expire(Ending.GOING_AWAY, "no message came or went", "idle_timeout")
+        return due
 
     async def finish(self) -> None:
         if self._finished:

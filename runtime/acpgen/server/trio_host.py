@@ -53,7 +53,7 @@ async def serving(
                 async with endpoint.stopped():
                     await context.terminated.set()
                     with trio.move_on_after(endpoint.limits.shutdown_timeout / 10):
-                        while streams:
+                        while any(stream.socket.fileno() >= 0 for stream in streams):
                             await trio.sleep(0.002)
                 for stream in list(streams):
                     await stream.aclose()

@@ -157,7 +157,7 @@ class HttpClient(Transport):
             raise self._target.refused(answer.status, answer.body)
         response = peek(answer.body)
         http.connection_id = answer.connection_id
-        if response is None or response.key != head.key or (response.error is None and not answer.connection_id):
+        if response is None or (response.error is None and not (answer.connection_id and response.key == head.key)):
             raise ConnectionClosed(f"{self._target.place} did not answer initialize as an ACP endpoint does")
         if response.error is None:
             self._start(self._streams.follow_connection)

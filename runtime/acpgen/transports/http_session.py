@@ -46,6 +46,7 @@ class HttpSession:
         )
         self._client = target.http_client or self._new_client()
         self._streams = {self._client: 0}
+        self._warming: dict[httpx2.AsyncClient, anyio.Lock] = {}
         url = httpx2.URL(target.url)
         direct = target.http_client is None and not url.userinfo and (target.is_local or not getproxies())
         self._express = Express(url, limits) if direct and url.scheme == "http" else None
@@ -77,7 +78,7 @@ class HttpSession:
             request = client.build_request(
                 method, self.target.url, headers=headers, content=body, timeout=self._timeout
             )
-            response = await client.send(request, stream=True)
+            response = await self._send(client, request)
             stream = Http2Stream(response)
             try:
                 yield response
@@ -94,6 +95,16 @@ class HttpSession:
             raise self.target.failed("lost the link to", error) from error
         finally:
             _ours.reset(mark)
+
+    async def _send(self, client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
+        """A further client's first request goes alone, as its connection is repaired only by a response."""
+        if client in self._warming:
+            async with self._warming[client]:
+                if client in self._warming:
+                    response = await client.send(request, stream=True)
+                    del self._warming[client]
+                    return response
+        return await client.send(request, stream=True)
 
     def _silent(self) -> ConnectionClosed:
         waited = f"{self._limits.silence_timeout:g} s (Limits.silence_timeout)"
@@ -147,7 +158,7 @@ class HttpSession:
             if count < _STREAMS_A_CLIENT or client is self.target.http_client:
                 return client
         client = self._new_client()
-        self._streams[client] = 0
+        self._streams[client], self._warming[client] = 0, anyio.Lock()
         return client
 
     async def delete(self) -> None:

@@ -1,6 +1,7 @@
 """Which event streams an HTTP client keeps open, and reading them."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 
 import anyio
 
@@ -16,10 +17,12 @@ _TOGETHER = 0.5
 
 
 class _Stream:
-    def __init__(self, *, wanted: bool, parent: str | None = None) -> None:
+    def __init__(self, *, wanted: bool, parent: str | None = None, retry_after: float = 0.0) -> None:
         self.wanted = wanted
         """False until the session is known to exist, and again once it has ended."""
         self.parent = parent
+        self.retry_after = retry_after
+        """A stream that is lost sooner than this is opened again only on its session's next use."""
         self.opened = False
         self.refusal: HttpStatusError | None = None
         self.answered = anyio.Event()
@@ -127,7 +130,12 @@ class SessionStreams:
         if self._streams.get(session) is stream:
             del self._streams[session]
             if stream.opened and not self._connection_lost:
+                log.warning("a session's event stream was lost, with whatever was on its way")
                 self._on_lost(session, str(lost))
+                if stream.wanted and (now := monotonic()) > stream.retry_after:
+                    # A v2 turn has no open call that could fail, so without this it would never end.
+                    retry_after = now + self._limits.keepalive_interval
+                    self._add(session, _Stream(wanted=True, parent=stream.parent, retry_after=retry_after))
         stream.answered.set()
         stream.gone.set()
 
