@@ -67,8 +67,8 @@ class Program:
             time.sleep(0.05)
         raise RuntimeError(f"{self.name} did not become ready:\n{self.log.read_text()}")
 
-    def knock(self, **headers):
-        return self._http.get(self.url(), headers={"connection": "close", **headers})
+    def knock(self, scheme="http", **headers):
+        return self._http.get(self.url(scheme), headers={"connection": "close", **headers})
 
     def wait_until_ready(self):
         self.wait_until(lambda: self.knock().status_code == 401)
@@ -127,16 +127,20 @@ class Cluster:
 
 
 @contextmanager
-def nginx(folder, upstream, settings=""):
-    """The example's nginx.conf, inside an http block that also has `settings`."""
+def nginx(folder, upstream, settings="", authority=None):
+    """The example's nginx.conf, inside an http block that also has `settings`. With `authority`, on HTTP/2."""
     with ExitStack() as stack:
         front = Program(stack, folder, "nginx")
         site = _with_ports("nginx.conf", folder, {8081: front.port, 8001: upstream.port})
+        if authority is not None:
+            authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "key.pem")
+            settings += " ssl_certificate key.pem; ssl_certificate_key key.pem;"
+            site.write_text(site.read_text().replace(f":{front.port};", f":{front.port} ssl http2;"))
         paths = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         (folder / "main.conf").write_text(
             "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}\n"
             f"http {{ access_log off; {paths} {settings} include {site}; }}\n"
         )
         front.run(_installed("nginx", "nginx-light"), "-e", "stderr", "-p", folder, "-c", "main.conf")
-        front.wait_until_ready()
+        front.wait_until(lambda: front.knock("https" if authority else "http").status_code == 401)
         yield front

@@ -1,15 +1,18 @@
 """A node behind nginx."""
 
 import json
+import ssl
 
 import anyio
 import httpx2
 import pytest
+import trustme
 from httpx2 import ReadTimeout
 
 from acpgen import v2
-from acpgen.client import allow_all
-from tests.cluster.programs import AUTHORIZED, PATIENCE, nginx
+from acpgen.client import allow_all, connect
+from acpgen.transports import remote
+from tests.cluster.programs import AUTHORIZED, PATIENCE, TOKEN, nginx
 from tests.support import request
 
 pytestmark = [pytest.mark.cluster, pytest.mark.anyio]
@@ -67,3 +70,23 @@ async def test_a_prompt_of_several_megabytes_passes(front, scheme):
     text = "é" * 1_500_000
     async with front.connect(scheme, 2) as agent:
         assert (await (await agent.new_session()).prompt(text)).text == f"a answers prompt 1: {text}"
+
+
+async def test_http2_outlives_the_sockets_that_nginx_retires(cluster, tmp_path):
+    """After `keepalive_requests`, nginx says GOAWAY and ignores the requests that were already on their way."""
+    authority, context, heard = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), []
+    authority.configure_trust(context)
+    texts = [str(n) * (100_000 if n % 4 == 0 else 1) for n in range(8)]
+
+    async def talk(agent):
+        session = await agent.new_session()
+        heard.append([(await session.prompt(text)).text for text in texts])
+
+    with nginx(tmp_path, cluster.nodes["a"], "keepalive_requests 7;", authority) as front:
+        async with (
+            connect(remote(front.url("https"), token=TOKEN, ssl=context), protocol=1) as agent,
+            anyio.create_task_group() as tasks,
+        ):
+            for _ in range(6):
+                tasks.start_soon(talk, agent)
+    assert heard == 6 * [[f"a answers prompt {n}: {text}" for n, text in enumerate(texts, 1)]]

@@ -3,16 +3,38 @@
 They reach into httpcore2, and do nothing if it is not as they expect.
 """
 
+import inspect
 from contextlib import nullcontext, suppress
 from typing import Any
 
 import anyio
+import h2.exceptions
+import httpcore2
 import httpx2
+from hyperframe.frame import GoAwayFrame
 
 from acpgen.rpc.backend import current_backend
 
 _CANCEL = 0x8
-_NEEDED = ("_read_lock", "_receive_events", "_write_outgoing_data", "_events", "_h2_state")
+_NEEDED = ("_read_lock", "_receive_events", "_write_outgoing_data", "_send_request_body", "_events", "_h2_state")
+_STREAM = "acpgen_stream"
+
+REQUESTS_A_SOCKET = 500
+"""Hypercorn drops a socket after 1,000 requests, and its event streams with it."""
+
+
+async def repair(event: str, info: object) -> None:
+    """A request's `trace` extension. It repairs a new connection before any task can be waiting inside it."""
+    if event == "http2.send_connection_init.complete":
+        frame = inspect.currentframe()
+        while frame is not None and not hasattr(frame.f_locals.get("self"), "_h2_state"):
+            frame = frame.f_back
+        connection = frame and frame.f_locals["self"]
+        if all(hasattr(connection, name) for name in _NEEDED):
+            _share_reads(connection)
+            _shield_writes(connection)
+            _hear_early_answers(connection)
+            _retire_gently(connection)
 
 
 class Http2Stream:
@@ -23,10 +45,6 @@ class Http2Stream:
         while inner is not None and not hasattr(inner, "_stream_id"):
             inner = getattr(inner, "_stream", None) or getattr(inner, "_httpcore_stream", None)
         self._inner = inner
-        connection = getattr(inner, "_connection", None)
-        if all(hasattr(connection, name) for name in _NEEDED) and "_receive_events" not in vars(connection):
-            _share_reads(connection)
-            _shield_writes(connection)
 
     def reset(self) -> None:
         """httpx2 forgets a stream without resetting it, which would leave the server holding it for us."""
@@ -56,8 +74,10 @@ def _share_reads(connection: Any) -> None:
 
     async def shared(request: Any, stream_id: int | None = None) -> None:
         nonlocal reading
+        _check_taken(connection, request)
         while reading:
             await bell.wait()
+            _check_taken(connection, request)
             if stream_id is None or connection._events.get(stream_id):
                 return
         reading = True
@@ -70,3 +90,44 @@ def _share_reads(connection: Any) -> None:
             bell.ring()
 
     connection._read_lock, connection._receive_events = nullcontext(), shared
+
+
+def _hear_early_answers(connection: Any) -> None:
+    """A server may answer, and reset the stream, before the request has ended (RFC 9113, 8.1). nginx often does."""
+    send_body = connection._send_request_body
+
+    async def send_while_wanted(request: Any, stream_id: int) -> None:
+        request.extensions[_STREAM] = connection, stream_id
+        with suppress(h2.exceptions.StreamClosedError):
+            await send_body(request=request, stream_id=stream_id)
+
+    connection._send_request_body = send_while_wanted
+
+
+def _retire_gently(connection: Any) -> None:
+    """Send new requests to a new socket once this one is old or the server says GOAWAY, and let its streams go on.
+
+    httpx2 would fail them all. nginx says GOAWAY after 1,000 requests, after an hour, and when it is reloaded.
+    """
+    handlers, is_available = getattr(connection._h2_state, "_frame_dispatch_table", {}), connection.is_available
+    fail_streams: Any = handlers.get(GoAwayFrame)
+
+    def going_away(frame: GoAwayFrame) -> Any:
+        if frame.error_code:
+            return fail_streams(frame)
+        connection.last_taken = frame.last_stream_id
+        return [], []
+
+    handlers[GoAwayFrame] = going_away
+    connection.is_available = lambda: (
+        is_available()
+        and getattr(connection, "_request_count", 0) < REQUESTS_A_SOCKET
+        and not hasattr(connection, "last_taken")
+    )
+
+
+def _check_taken(connection: Any, request: Any) -> None:
+    """A GOAWAY promises that later requests were not read, so the pool can send them again (RFC 9113, 6.8)."""
+    sent_on, stream_id = request.extensions.get(_STREAM, (None, 0))
+    if sent_on is connection and stream_id > getattr(connection, "last_taken", stream_id):
+        raise httpcore2.ConnectionNotAvailable

@@ -13,7 +13,7 @@ import zttp
 
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.limits import Limits
-from acpgen.transports.http2_repairs import Http2Stream
+from acpgen.transports.http2_repairs import Http2Stream, repair
 from acpgen.transports.http_express import KEEP_IDLE, MOST_BYTES, MOST_IDLE, Express
 from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, SESSION_ID
 from acpgen.transports.remote_client import Target
@@ -46,7 +46,6 @@ class HttpSession:
         )
         self._client = target.http_client or self._new_client()
         self._streams = {self._client: 0}
-        self._warming: dict[httpx2.AsyncClient, anyio.Lock] = {}
         url = httpx2.URL(target.url)
         direct = target.http_client is None and not url.userinfo and (target.is_local or not getproxies())
         self._express = Express(url, limits) if direct and url.scheme == "http" else None
@@ -78,7 +77,9 @@ class HttpSession:
             request = client.build_request(
                 method, self.target.url, headers=headers, content=body, timeout=self._timeout
             )
-            response = await self._send(client, request)
+            if request.url.scheme == "https" or client is self.target.http_client:
+                request.extensions["trace"] = repair
+            response = await client.send(request, stream=True)
             stream = Http2Stream(response)
             try:
                 yield response
@@ -95,16 +96,6 @@ class HttpSession:
             raise self.target.failed("lost the link to", error) from error
         finally:
             _ours.reset(mark)
-
-    async def _send(self, client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
-        """A further client's first request goes alone, as its connection is repaired only by a response."""
-        if client in self._warming:
-            async with self._warming[client]:
-                if client in self._warming:
-                    response = await client.send(request, stream=True)
-                    del self._warming[client]
-                    return response
-        return await client.send(request, stream=True)
 
     def _silent(self) -> ConnectionClosed:
         waited = f"{self._limits.silence_timeout:g} s (Limits.silence_timeout)"
@@ -158,7 +149,7 @@ class HttpSession:
             if count < _STREAMS_A_CLIENT or client is self.target.http_client:
                 return client
         client = self._new_client()
-        self._streams[client], self._warming[client] = 0, anyio.Lock()
+        self._streams[client] = 0
         return client
 
     async def delete(self) -> None:
