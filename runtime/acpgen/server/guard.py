@@ -73,12 +73,15 @@ class Guard:
             return {}
         match = _match_origin(origin.lower())
         local = match and origin.startswith(("http:", "https:")) and is_loopback(match["v6"] or match["name"])
-        if not (local or "*" in self._origins or _canonical(origin.lower()) in self._origins):
+        trusted = local or (match and _canonical(origin.lower()) in self._origins)
+        if not (trusted or "*" in self._origins or origin.lower() in self._origins):
             raise Refused(403, "this Origin is not among the endpoint's allowed origins")
         return {
             "access-control-allow-origin": origin if match else "null",
             "access-control-expose-headers": CONNECTION_ID,
             "vary": "origin",
+            # Clients must return cookies (HTTP-6). "*" does not extend to them, as they may prove who the user is.
+            **({"access-control-allow-credentials": "true"} if trusted else {}),
         }
 
     async def identify(self, request: Request) -> None:

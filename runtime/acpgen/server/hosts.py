@@ -64,6 +64,7 @@ class HostWatch:
                 sockets, context = frame.f_locals.get("sockets"), frame.f_locals.get("context")
                 if sockets and context and _listens(port, sockets.secure_sockets + sockets.insecure_sockets):
                     detach(self._watch_hypercorn, context, port)
+                    _bound_http2(frame.f_locals.get("app"))
 
     def _watch_uvicorn(self, server: Any, port: int | None) -> None:
         """We go first, because uvicorn's first step is to close every WebSocket with 1012."""
@@ -95,6 +96,14 @@ class HostWatch:
             await self._endpoint.shutdown()
         finally:
             self.ports.discard(port)
+
+
+def _bound_http2(wrapper: Any) -> None:
+    """This is in time for every event stream, since none can come before its `initialize`."""
+    from acpgen.server import hypercorn_host
+
+    if type(wrapper).__name__ == "ASGIWrapper":
+        wrapper.app = hypercorn_host.repair_streams(wrapper.app)
 
 
 def _suspended_frames() -> Iterator[FrameType]:

@@ -91,7 +91,7 @@ class HttpLink(Link):
         head = peek(message) or _UNREADABLE
         if head.method is not None:
             session = self._route_call(head, message)
-        elif self._greeting is None:
+        elif self._greeting is None and head.id is not UNSET:
             self._greeting, self.initialized = message, True
             self.changed.ring()
             return self._streams[None]

@@ -10,12 +10,14 @@ import anyio
 from h2.exceptions import ProtocolError
 from hypercorn.config import Config
 from hypercorn.protocol.events import Data
+from hypercorn.protocol.http_stream import HTTPStream
 from wsproto.connection import ConnectionState
 from wsproto.events import TextMessage
 
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.limits import Limits
 from acpgen.server import asgi
+from acpgen.transports.http_wire import CONNECTION_ID
 
 
 def configure(limits: Limits) -> Config:
@@ -39,7 +41,18 @@ def adapt(app: asgi.App) -> Callable[..., Any]:
         if scope["http_version"] == "2":
             # Its scheduler stops at 1,000 streams, whatever its settings promise. h2 enforces those.
             send.__self__.send.__self__.priority._maximum_streams = sys.maxsize
-        if scope["type"] != "http" or scope["http_version"] != "2" or scope["method"] != "GET":
+        await repaired(scope, receive, send)
+
+    repaired = repair_streams(app)
+    return adapted
+
+
+def repair_streams(app: asgi.App) -> asgi.App:
+    """Wrap the outermost application, which alone gets Hypercorn's own `send`. Others' requests pass untouched."""
+
+    async def repaired(scope: asgi.Scope, receive: asgi.Receive, send: Any) -> None:
+        is_stream = scope["type"] == "http" and scope["http_version"] == "2" and scope["method"] == "GET"
+        if not (is_stream and CONNECTION_ID in asgi.read_headers(scope) and type(send.__self__) is HTTPStream):
             await app(scope, receive, send)
             return
         stream = _LongStream(send)
@@ -48,7 +61,7 @@ def adapt(app: asgi.App) -> Callable[..., Any]:
         finally:
             await stream.release()
 
-    return adapted
+    return repaired
 
 
 class _BatchSocket(asgi.AsgiSocket):
