@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _FATAL = frozenset([401, 403, 404, 410])
 """Statuses that end the connection. Any other fails one request (HTTP-8)."""
 
+_UNWELL = frozenset([502, 503, 504])
+
 _EARLY_CANCEL = 5.0
 """For how many seconds a cancel is kept in case it overtook its request (HTTP-5)."""
 
@@ -160,6 +162,7 @@ class HttpClient(Transport):
         if response is None or (response.error is None and not (answer.connection_id and response.key == head.key)):
             raise ConnectionClosed(f"{self._target.place} did not answer initialize as an ACP endpoint does")
         if response.error is None:
+            self._streams.vital = response.version != 1
             self._start(self._streams.follow_connection)
         else:
             # A second try needs a new connection (NEG-8).
@@ -216,6 +219,11 @@ class HttpClient(Transport):
         refusal = self._target.refused(answer.status, answer.body)
         if answer.status in _FATAL:
             raise refusal
+        if answer.status in _UNWELL:
+            # If the server is going, its stream soon ends, and callers should get that: it tells them to reconnect.
+            await self._streams.await_verdict(
+                self._limits.shutdown_timeout if b"shutting down" in answer.body else None
+            )
         if head.is_request:
             self._fail_call(head.key, Code.INTERNAL_ERROR, str(refusal), {"status": answer.status})
         elif answer.status == 413 and head.method is None and head.error is None:

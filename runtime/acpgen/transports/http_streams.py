@@ -47,6 +47,8 @@ class SessionStreams:
         self._on_lost = on_lost
         self._streams: dict[str, _Stream] = {}
         self._connection_lost = False
+        self.vital = False
+        """Whether a turn can outlive its call, as from v2 on. Then only the connection's end can report its loss."""
 
     async def follow_connection(self) -> None:
         """Read the connection's stream. Its end is the connection's (HTTP-7)."""
@@ -59,6 +61,12 @@ class SessionStreams:
                 for stream in list(self._streams.values()):
                     await stream.ended.wait()
             raise
+
+    async def await_verdict(self, patience: float | None) -> None:
+        """Give the connection's stream time to end. If it does, the transport's end is what interrupts this."""
+        await anyio.sleep(patience or _TOGETHER)
+        if self._connection_lost:
+            await anyio.sleep_forever()
 
     async def open(self, session: str) -> None:
         """Return once a request about the session can be sent. Raises `LimitError` or `HttpStatusError` if not."""
@@ -130,10 +138,12 @@ class SessionStreams:
         if self._streams.get(session) is stream:
             del self._streams[session]
             if stream.opened and not self._connection_lost:
+                if self.vital and stream.wanted and stream.parent is None:
+                    raise ConnectionClosed(f"a session's stream was lost, and perhaps updates with it: {lost}")
                 log.warning("a session's event stream was lost, with whatever was on its way")
                 self._on_lost(session, str(lost))
                 if stream.wanted and (now := monotonic()) > stream.retry_after:
-                    # A v2 turn has no open call that could fail, so without this it would never end.
+                    # Updates can come between calls too.
                     retry_after = now + self._limits.keepalive_interval
                     self._add(session, _Stream(wanted=True, parent=stream.parent, retry_after=retry_after))
         stream.answered.set()

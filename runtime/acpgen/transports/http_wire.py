@@ -29,6 +29,7 @@ V = TypeVar("V")
 class _Ids(msgspec.Struct, rename="camel", gc=False):
     session_id: Any = None
     request_id: Any = None
+    protocol_version: Any = None
 
 
 class Head(msgspec.Struct, gc=False):
@@ -47,6 +48,11 @@ class Head(msgspec.Struct, gc=False):
     @property
     def opens(self) -> bool:
         return self.method == INITIALIZE and self.id is not UNSET
+
+    @property
+    def version(self) -> Any:
+        """For the response to `initialize`, the version that was agreed."""
+        return self.result.protocol_version if isinstance(self.result, _Ids) else None
 
     @property
     def key(self) -> Hashable:

@@ -1,0 +1,169 @@
+"""What happens to a connection among ordinary servers, proxies and browsers."""
+
+import socket
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from importlib import import_module
+
+import anyio
+import hypercorn
+import pytest
+
+from acpgen.agent import Agent
+from acpgen.client import connect
+from acpgen.rpc import ConnectionClosed, Limits, RemoteError
+from acpgen.server import Endpoint, Refused, listen
+from acpgen.transports import http2_repairs, remote
+from tests.remote.support import INITIALIZE, Bare, bare, http_client, until
+from tests.support import raw_peer, request, response
+
+pytestmark = pytest.mark.anyio
+
+agent = Agent("deployed")
+
+
+@agent.prompt
+async def reply(turn):
+    await turn.say(turn.text)
+    if turn.text == "wait":
+        await anyio.sleep_forever()
+    while turn.text == "flood":
+        await turn.say("x" * 100_000)
+
+
+@asynccontextmanager
+async def on_hypercorn(app, backend, **settings):
+    serve = import_module(f"hypercorn.{backend}").serve
+    listening, stop = socket.create_server(("127.0.0.1", 0)), anyio.Event()
+    url = f"http://127.0.0.1:{listening.getsockname()[1]}/acp"
+    config = hypercorn.Config.from_mapping(
+        bind=[f"fd://{listening.detach()}"], errorlog=None, graceful_timeout=0.1, **settings
+    )
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(partial(serve, app, config, shutdown_trigger=stop.wait))
+        yield url
+        stop.set()
+
+
+async def test_http2_moves_on_before_a_server_would_end_the_socket(anyio_backend, monkeypatch):
+    monkeypatch.setattr(http2_repairs, "REQUESTS_A_SOCKET", 10)
+    async with (
+        on_hypercorn(agent.asgi(), anyio_backend, keep_alive_max_requests=20) as url,
+        http_client(http1=False, http2=True) as http,
+        connect(remote(url, http_client=http)) as connected,
+    ):
+        session = await connected.new_session()
+        assert [(await session.prompt(str(n))).text for n in range(25)] == [*map(str, range(25))]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_stalled_http2_reader_is_closed_on_the_applications_own_hypercorn(anyio_backend):
+    endpoint, written = agent.asgi(limits=Limits(stall_timeout=0.3)), 0
+
+    async def counting(scope, receive, send):
+        async def count(message):
+            nonlocal written
+            written += len(message.get("body", b""))
+            assert written < 30 << 20  # The client's window is 16 MiB.
+            await send(message)
+
+        await endpoint(scope, receive, count)
+
+    async with on_hypercorn(counting, anyio_backend) as url, http_client(http1=False, http2=True) as http:
+        client = await Bare(http, url).open()
+        async with client.events() as events:
+            await client.post(request("session/new", {"cwd": "/", "mcpServers": []}))
+            session = (await events.next())["result"]["sessionId"]
+            async with client.events(session):
+                words = [{"type": "text", "text": "flood"}]
+                await client.post(request("session/prompt", {"sessionId": session, "prompt": words}, 2), session)
+                with anyio.fail_after(30):
+                    while endpoint.connection_count and written < 30 << 20:
+                        # Any request makes the client read its socket, though not that stream.
+                        await http.options(url, headers={"origin": "http://localhost"})
+                        await anyio.sleep(0.04)
+                assert written < 30 << 20
+
+
+async def test_a_page_that_is_allowed_by_name_may_send_cookies():
+    """The TypeScript SDK always asks to, and a browser then discards any answer that does not permit it."""
+    expected = {"https://app.example": "true", "http://localhost:3000": "true", "https://any.example": None}
+    async with bare(allowed_origins=["https://app.example", "*"]) as client:
+        for origin, permitted in expected.items():
+            for answer in (
+                await client.http.options(client.url, headers={"origin": origin}),
+                await client.post(INITIALIZE, origin=origin),
+            ):
+                assert answer.headers.get("access-control-allow-credentials") == permitted
+
+
+class Gateway(Endpoint):
+    """Keeps each stream's reader, and can answer POSTs as a proxy does whose server is unwell."""
+
+    def __init__(self):
+        super().__init__(agent)
+        self.readers, self.on_post = {}, None
+
+    async def respond(self, request, body):
+        if request.method == "POST" and self.on_post:
+            self.on_post()
+            return Refused(502, "Bad Gateway").response()
+        answer = await super().respond(request, body)
+        if answer.events is not None:
+            self.readers[request.headers.get("acp-session-id")] = answer.events
+        return answer
+
+
+async def test_a_v2_turn_does_not_hang_when_its_stream_is_cut():
+    endpoint = Gateway()
+    async with listen(endpoint) as listener, connect(listener.url, protocol=2) as connected:
+        session = await connected.new_session()
+        with pytest.raises(ConnectionClosed, match="session's stream"), anyio.fail_after(30):
+            async for _ in session.stream("wait"):
+                endpoint.readers[session.id].writing.cancel()
+        await connected.reconnect()
+        assert [message.text for message in session.view.messages] == ["wait", "wait"]
+
+
+async def test_a_bad_gateway_fails_one_call_unless_the_server_has_gone():
+    endpoint = Gateway()
+    async with listen(endpoint) as listener, connect(listener.url, protocol=2) as connected:
+        session = await connected.new_session()
+        endpoint.on_post = lambda: None
+        with pytest.raises(RemoteError, match="502"):
+            await session.prompt("one")
+        endpoint.on_post = lambda: setattr(endpoint.readers[None].writing, "deadline", anyio.current_time() + 0.01)
+        with pytest.raises(ConnectionClosed):
+            await session.prompt("two")
+        endpoint.on_post = None
+        await connected.reconnect()
+        assert (await session.retry()).text == "two"
+
+
+async def test_a_prompt_that_meets_a_shutdown_is_a_lost_connection():
+    async def stay_busy(session):
+        with suppress(ConnectionClosed):
+            await session.prompt("wait")
+
+    endpoint = agent.asgi(limits=Limits(shutdown_timeout=1.5))
+    async with listen(endpoint) as listener, connect(listener.url, protocol=1) as connected:
+        busy, session = await connected.new_session(), await connected.new_session()
+        await session.prompt("one")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(stay_busy, busy)
+            await until(lambda: len(busy.view.messages) == 2)
+            tasks.start_soon(endpoint.shutdown)
+            await anyio.wait_all_tasks_blocked()
+            with pytest.raises(ConnectionClosed, match="shutting down"):
+                await session.prompt("two")
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_forwarded_log_line_is_not_taken_for_the_answer_to_initialize():
+    async def chatty(transport, _):
+        async with raw_peer(transport) as peer:
+            opening = await peer.next()
+            await peer.send({"level": "info"}, response(opening["id"], {"protocolVersion": 1}))
+
+    async with bare(Endpoint(handler=chatty)) as client:
+        assert (await client.post(INITIALIZE)).json()["result"] == {"protocolVersion": 1}
