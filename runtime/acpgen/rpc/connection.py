@@ -85,6 +85,7 @@ class Connection:
         self._context.run(handling.set, None)
         self._opened = False
         self._serving = anyio.CancelScope()
+        self._pumps: list[anyio.CancelScope] = []
         self._changed = self.backend.bell()
 
     # Sending
@@ -253,32 +254,53 @@ class Connection:
     async def _live(self) -> None:
         # Shielded, so that a cancelled owner still gets an orderly close. Each wait is bounded or ends on close().
         with anyio.CancelScope(shield=True):
-            async with anyio.create_task_group() as self._tasks:
-                async with anyio.create_task_group() as self._background:
-                    try:
-                        with self._serving:
-                            await self._serve()
-                    except Exception as error:
-                        self._end_calls(_as_closed(error))
-                    finally:
-                        await self._wind_up()
-                await self._scheduler.join()
-                for handler in self._handlers:
-                    with anyio.move_on_after(self.limits.close_grace):
-                        await _logged("on_close", handler.on_close)
-                self._tasks.cancel_scope.cancel()
+            try:
+                async with anyio.create_task_group() as self._tasks:
+                    await self._serve_and_clean_up()
+                    self._tasks.cancel_scope.cancel()
+            finally:
+                for scope in self._pumps:
+                    scope.cancel()
+            while self._pumps:
+                await self._changed.wait()
+
+    async def _serve_and_clean_up(self) -> None:
+        async with anyio.create_task_group() as self._background:
+            try:
+                with self._serving:
+                    await self._serve()
+            except Exception as error:
+                self._end_calls(_as_closed(error))
+            finally:
+                await self._wind_up()
+        await self._scheduler.join()
+        for handler in self._handlers:
+            with anyio.move_on_after(self.limits.close_grace):
+                await _logged("on_close", handler.on_close)
 
     async def _serve(self) -> None:
         await self.transport.open(self.limits, self._tasks)
-        self._writing = anyio.CancelScope()
         self._opened = True
-        self._tasks.start_soon(self._write)
-        self._tasks.start_soon(self._read)
-        self._background.start_soon(self._scheduler.handle_notifications)
+        self._writing = self._start_pump(self._write)
+        self._start_pump(self._read)
         self._changed.ring()
         while not self.error:
             await self._changed.wait()
         await self._scheduler.finish()
+
+    def _start_pump(self, work: Work) -> anyio.CancelScope:
+        """Start a task for the connection's whole life, at a third of the memory that a task group's would take."""
+        self._pumps.append(scope := anyio.CancelScope())
+        self.spawn(partial(self._pump, scope, work))
+        return scope
+
+    async def _pump(self, scope: anyio.CancelScope, work: Work) -> None:
+        try:
+            with scope:
+                await work()
+        finally:
+            self._pumps.remove(scope)
+            self._changed.ring()
 
     async def _read(self) -> None:
         try:
@@ -289,17 +311,16 @@ class Connection:
             self._end_calls(ConnectionClosed("the peer closed the connection"))
 
     async def _write(self) -> None:
-        with self._writing:
-            try:
-                await self.outbox.run()
-            except Exception as error:
-                reason = _as_closed(error)
-                self.outbox.fail(reason)
-                # What the peer wrote before it went may be unread still.
-                while self._scheduler.full and not self.error:
-                    await self._scheduler.wait_for_room()
-                await anyio.sleep(0 if self.error else self.limits.order_timeout)
-                self._lose_peer(reason)
+        try:
+            await self.outbox.run()
+        except Exception as error:
+            reason = _as_closed(error)
+            self.outbox.fail(reason)
+            # What the peer wrote before it went may be unread still.
+            while self._scheduler.full and not self.error:
+                await self._scheduler.wait_for_room()
+            await anyio.sleep(0 if self.error else self.limits.order_timeout)
+            self._lose_peer(reason)
 
     def _lose_peer(self, reason: ConnectionClosed) -> None:
         self.outbox.fail(reason)

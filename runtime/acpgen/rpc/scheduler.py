@@ -40,15 +40,17 @@ class Scheduler(Inbox):
         self._note: Note | None = None
         self._notes_received = self._notes_handled = self._notes_waived = 0
         self._noted = backend.bell()
+        self._wake_notes: Callable[[], None] = self._start_notes
 
-        self._held: deque[Job] = deque()
-        self._starting: deque[Job] = deque()
+        # Lists, because these are mostly empty, and an empty deque costs every connection 760 bytes.
+        self._held: list[Job] = []
+        self._starting: list[Job] = []
         self._running: set[Job] = set()
         self._running_bytes = 0
         self._by_id: dict[RequestId, Job] = {}
 
         self._calls: dict[RequestId, Call] = {}
-        self._answered: deque[Call] = deque()
+        self._answered: list[Call] = []
         self._inside_calls: set[Call] = set()
         self._resuming = 0
 
@@ -104,7 +106,7 @@ class Scheduler(Inbox):
         if self._stopped:
             return
         if self._notes_received == self._notes_handled:
-            self._noted.ring()
+            self._wake_notes()
         self._notes.append(Note(envelope, size))
         self._notes_received += 1
         self._grow(size)
@@ -195,7 +197,12 @@ class Scheduler(Inbox):
 
     # Notifications
 
-    async def handle_notifications(self) -> NoReturn:
+    def _start_notes(self) -> None:
+        """Most agents never get a notification but cancels, and so never pay for this task."""
+        self._wake_notes = self._noted.ring
+        self._connection.start_soon(self._handle_notifications)
+
+    async def _handle_notifications(self) -> NoReturn:
         notes, notify, cancelled = self._notes, self._responder.notify, anyio.get_cancelled_exc_class()
         while True:
             while not notes:
@@ -227,7 +234,7 @@ class Scheduler(Inbox):
 
     def _advance(self) -> None:
         while self._answered and self._answered[0].after <= self._notes_handled:
-            self._release(self._answered.popleft())
+            self._release(self._answered.pop(0))
         self._admit()
 
     # Requests
@@ -244,7 +251,7 @@ class Scheduler(Inbox):
 
     def _admit(self) -> None:
         while self._held and self._may_start(self._held[0]):
-            job = self._held.popleft()
+            job = self._held.pop(0)
             self._count -= 1
             self._bytes -= job.size
             self._start(job)
@@ -263,7 +270,7 @@ class Scheduler(Inbox):
             while self._resuming:
                 await self._backend.pause()
         finally:
-            job = self._starting.popleft()
+            job = self._starting.pop(0)
             while job.wakes:
                 self._release(job.wakes.pop(0), now=True)
         try:
@@ -357,7 +364,7 @@ class Scheduler(Inbox):
 
     def stop_requests(self) -> None:
         """Answer each open request as cancelled, and cancel its handler."""
-        held, self._held = self._held, deque()
+        held, self._held = self._held, []
         self._count -= len(held)
         self._bytes -= sum(job.size for job in held)
         for job in [*self._running, *held]:
@@ -371,7 +378,7 @@ class Scheduler(Inbox):
         self._stopped = True
         self._notes.clear()
         while self._answered:
-            self._release(self._answered.popleft())
+            self._release(self._answered.pop(0))
         self.stop_requests()
         self._review()
 
