@@ -3,7 +3,7 @@
 import functools
 import json
 import ssl
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import anyio
 import httpx2
@@ -51,7 +51,16 @@ def websocket(url, **options):
 class Events:
     def __init__(self, response):
         self.response = response
-        self.lines = response.aiter_lines()
+        self.lines = self._lines()
+
+    async def _lines(self):
+        """Unlike `aiter_lines`, this closes the generators under it, as trio wants."""
+        rest = b""
+        async with aclosing(self.response.aiter_bytes()) as pieces:
+            async for piece in pieces:
+                *lines, rest = (rest + piece).split(b"\n")
+                for line in lines:
+                    yield line.decode()
 
     async def next(self):
         while not (line := await anext(self.lines)).startswith("data: "):

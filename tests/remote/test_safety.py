@@ -4,6 +4,7 @@ import json
 import logging
 import socket
 import time
+from contextlib import nullcontext
 
 import anyio
 import h2.connection
@@ -202,7 +203,7 @@ async def stall_websocket(client):
 
 async def never_read(client):
     await client.post(prompt("go"), "s")
-    return anyio.create_memory_object_stream()[0]
+    return nullcontext()
 
 
 @pytest.mark.parametrize("stall", [stall_http1, stall_http2, stall_websocket, never_read])

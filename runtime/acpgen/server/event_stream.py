@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING
 import anyio
 
 from acpgen.rpc.backend import current_backend
+from acpgen.transports.pacer import let_gather
 
 if TYPE_CHECKING:
     from acpgen.server.http_link import HttpLink
+
+_BURST = 0.000_15
+"""Writes closer together than this are not answers to the client, which cannot be so quick."""
 
 
 class EventStream:
@@ -42,6 +46,10 @@ class Reader:
         link, stream = self._link, self._stream
         while not self._over:
             if stream.messages:
+                if monotonic() - self.last_write < _BURST:
+                    await let_gather(len(stream.messages))
+                    if self._over or not stream.messages:
+                        continue
                 self.last_write, self.comment = monotonic(), None
                 return _events(link.take(stream))
             if link.ending is not None:

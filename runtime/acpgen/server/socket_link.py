@@ -14,7 +14,7 @@ from acpgen.rpc.transport import Inbox
 from acpgen.server.exchange import Refused, Request, Response
 from acpgen.server.link import SHUTTING_DOWN, Ending, Link
 from acpgen.transports.http_wire import CONNECTION_ID, peek
-from acpgen.transports.pacer import Pacer
+from acpgen.transports.pacer import Pacer, let_gather
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
@@ -50,7 +50,7 @@ class SocketLink(Link):
         super().__init__(connection_id, request, limits)
         self._socket = socket
         self._pacer = Pacer()
-        self._accepted = self._finished = False
+        self._accepted = self._finished = self._in_burst = False
         self._reading = anyio.CancelScope()
         self._writing = anyio.CancelScope()
 
@@ -74,7 +74,8 @@ class SocketLink(Link):
         self.check_open()
 
     def try_send(self, message: bytes) -> bool:
-        if self.ending is not None or not self._pacer.is_lone() or not self._socket.try_send(message):
+        self._in_burst = not self._pacer.is_lone()
+        if self.ending is not None or self._in_burst or not self._socket.try_send(message):
             return False
         self._note(message)
         return True
@@ -87,6 +88,8 @@ class SocketLink(Link):
             await self._socket.send(messages)
         self.blocked_since = math.inf
         self.check_open()
+        if self._in_burst:
+            await let_gather(len(messages))
 
     def _note(self, message: bytes) -> None:
         self.last_active = monotonic()
