@@ -1,5 +1,7 @@
 """The pydantic flavour as pydantic's and FastAPI's users meet it."""
 
+import subprocess
+import sys
 from importlib import import_module
 
 import pydantic
@@ -16,6 +18,11 @@ from tests.codegen.samples import PACKAGES
 @pytest.mark.parametrize("package", PACKAGES)
 def test_both_flavours_export_the_same_names(package):
     assert import_module(f"acpgen.{package}.pydantic").__all__ == import_module(f"acpgen.{package}").__all__
+
+
+def test_importing_builds_no_validator():
+    check = "import acpgen.v2.pydantic as m; assert not m.ToolCallUpdate.__pydantic_complete__"
+    subprocess.run([sys.executable, "-c", check], check=True)
 
 
 def test_conversions_both_ways():
@@ -53,6 +60,49 @@ def test_a_subclass_reads_as_itself_and_sends_only_the_schema_s_members():
     assert (type(block), block.seen, block.model_dump()) == (Tracked, 0, {"type": "text", "text": "x"})
 
 
+@pytest.mark.parametrize("by_alias", [False, True])
+def test_include_and_exclude_choose_fields_at_any_depth(by_alias):
+    secret = [models.EnvVariable(name="KEY", value="secret")]
+    params = models.NewSessionRequest(cwd="/", mcp_servers=[models.McpServerStdio(name="n", command="/c", env=secret)])
+    server = {"type": "stdio", "name": "n", "command": "/c"}
+    assert params.model_dump(by_alias=by_alias, exclude={"mcp_servers"}) == {"cwd": "/"}
+    assert params.model_dump(by_alias=by_alias, include={"cwd"}) == {"cwd": "/"}
+    assert params.model_dump(by_alias=by_alias, exclude={"mcp_servers": {"__all__": {"env"}}}) == {
+        "cwd": "/",
+        "mcpServers": [server],
+    }
+    assert params.model_dump(by_alias=by_alias, include={"mcp_servers": {0: {"name"}}}) == {
+        "mcpServers": [{"name": "n"}]
+    }
+    other = models.OtherContentBlock(type="_x", extra={"a": 1, "b": 2})
+    assert other.model_dump(by_alias=by_alias, exclude={"extra": {"a"}}) == {"type": "_x", "b": 2}
+    assert other.model_dump(by_alias=by_alias, exclude={"type"}) == {"a": 1, "b": 2}
+
+
+def test_clearing_a_field_does_not_equal_omitting_it():
+    assert models.ToolCallUpdate(tool_call_id="t", title=None) != models.ToolCallUpdate(tool_call_id="t")
+    assert models.TextContent(text="x", meta=None) == models.TextContent(text="x")
+
+
+def test_a_copy_sends_no_default_that_was_omitted():
+    wire = {"protocolVersion": 2, "info": {"name": "n", "version": "1"}}
+    assert models.InitializeRequest.model_validate(wire).model_copy(deep=True).model_dump() == wire
+
+
+def test_what_is_not_json_is_a_validation_error():
+    with pytest.raises(pydantic.ValidationError, match="cannot be written as JSON"):
+        models.TextContent.model_validate({"type": "text", "text": object()})
+
+
+@pytest.mark.parametrize("mode", ["validation", "serialization"])
+def test_the_json_schema_requires_tags_and_numbers_no_name(mode):
+    described = models.UpdateSessionNotification.model_json_schema(mode=mode)["$defs"]
+    assert described["TextContent"]["required"] == ["type", "text"]
+    assert described["RunningStateUpdate"]["required"] == ["sessionUpdate", "state"]
+    assert [name for name in described if name[-1].isdigit()] == []
+
+
+@pytest.mark.filterwarnings("error")
 def test_fastapi_bodies():
     app = FastAPI()
 

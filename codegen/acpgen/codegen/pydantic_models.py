@@ -1,10 +1,11 @@
 """The pydantic flavour's classes. datamodel-code-generator writes them from the model, as plain JSON Schema."""
 
 import ast
+from dataclasses import replace
 from typing import Any
 
 from acpgen.codegen import python, structs
-from acpgen.codegen.model import Api, Choice, Class, Field, GenerateError, ListOf, MapOf, Named, Nullable, Type
+from acpgen.codegen.model import Api, Choice, Class, Field, GenerateError, ListOf, MapOf, Named, Nullable, Scalar, Type
 from acpgen.rpc.errors import needs_extra
 
 with needs_extra("codegen"):
@@ -35,6 +36,10 @@ def _node(type: Type) -> Node:
     return {} if type.kind == "any" else {"type": type.kind, **limits}
 
 
+def _unlimited(type: Type) -> Type:
+    return replace(type, limits=()) if isinstance(type, Scalar | ListOf) else type
+
+
 def _property(field: Field) -> Node:
     optional = not field.required and field.default is None
     node = _node(Nullable(field.type) if field.nullable or optional else field.type)
@@ -53,15 +58,19 @@ def _object(api: Api, cls: Class) -> Node:
     if cls.open and not base.open:
         properties["extra"] = {"type": "object", "additionalProperties": True, "default": {}}
     node: Node = {"type": "object", "properties": properties, "required": [f.name for f in own if f.required]}
-    described = {"description": python.printable(cls.description or structs.describe(api, cls))}
+    described = {"description": python.printable(cls.description or structs.describe(api, cls, "that is not given"))}
     return described | ({"allOf": [_node(Named(cls.base)), node]} if cls.base else node)
 
 
 def flat_schema(api: Api) -> Node:
     definitions = {name: _object(api, cls) for name, cls in api.classes.items()}
     for name in api.used_aliases():
-        members = [_node(member) for member in api.aliases[name].members]
-        definitions[name] = members[0] if len(members) == 1 else {"anyOf": members}
+        # A member with limits would get a numbered name. Its limits are left to `codec.check`.
+        several = len(api.aliases[name].members) > 1
+        members = [_node(_unlimited(member) if several else member) for member in api.aliases[name].members]
+        # A definition that is a map of anything would become a class, but not as a union of one.
+        plain = not several and members[0].get("additionalProperties") is not True
+        definitions[name] = members[0] if plain else {"anyOf": members}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", "$defs": definitions}
 
 
@@ -101,6 +110,7 @@ def _require_same_names(api: Api, text: str) -> None:
         for node in ast.parse(text).body
         if isinstance(node, ast.ClassDef)
     }
-    for name, cls in api.classes.items():
-        if name not in written or not written[name] <= {"extra", *cls.attributes()}:
+    for name in sorted({*written, *api.classes}):
+        cls = api.classes.get(name)
+        if cls is None or name not in written or not written[name] <= {"extra", *cls.attributes()}:
             raise GenerateError(f"in the definition {name!r}: its pydantic model cannot have the same names")

@@ -30,7 +30,7 @@ _RANGES: dict[Limits, str] = {
 
 def literal(value: Any) -> str:
     """A JSON value, or tuples of them."""
-    return ascii(value)
+    return repr(value)
 
 
 def printable(text: str) -> str:
@@ -96,6 +96,11 @@ def field_annotation(api: Api, field: Field, *, limits: bool = True, abstract: C
 def shared_default(api: Api, field: Field) -> Class | None:
     """The class whose one shared instance is this field's default."""
     return api.only_class(field.type) if field.default == {} else None
+
+
+def is_filled(field: Field) -> bool:
+    """Whether a field's default is a list or map with something in it."""
+    return isinstance(field.default, list | dict) and bool(field.default)
 
 
 def default_name(cls: Class) -> str:

@@ -96,7 +96,7 @@ class Structs:
         for field in own:
             hint, value = python.field_annotation(api, field, abstract=cls.attributes()), python.default(api, field)
             # Whether a string or number "is" its default would depend on interning.
-            always_sent = type(field.default) in (str, int, float)
+            always_sent = type(field.default) in (str, int, float) or python.is_filled(field)
             lines.append(python.declaration(field.name, field.wire, hint, value, always_sent=always_sent))
             lines += filter(None, [python.docstring(field.description)])
         if not cls.open and (cls.name in self.native) != (base is None or base.name in self.native):
@@ -140,7 +140,7 @@ class Structs:
         return rules
 
 
-def describe(api: Api, cls: Class) -> str:
+def describe(api: Api, cls: Class, omitted: str = "left `UNSET`") -> str:
     """What the schema's structure says of a class, for when it has no prose."""
     facts = []
     for method in api.methods:
@@ -164,5 +164,5 @@ def describe(api: Api, cls: Class) -> str:
         ]
         facts += [f"Used in {', '.join(sorted(places)[:3])}{' and elsewhere' * (len(places) > 3)}."] * bool(places)
     if any(field.patch for field in cls.fields.values()):
-        facts.append("A field left `UNSET` keeps its old value, and None clears it.")
+        facts.append(f"A field {omitted} keeps its old value, and None clears it.")
     return " ".join(facts) or f"The schema's `{cls.name}`."

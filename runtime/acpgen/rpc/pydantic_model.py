@@ -10,12 +10,20 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, get_type_hints
 import msgspec
 
 from acpgen.rpc import codec
-from acpgen.rpc.errors import DecodeError, needs_extra
+from acpgen.rpc.errors import DecodeError, EncodeError, needs_extra
 from acpgen.rpc.foreign import generated_parts
-from acpgen.rpc.structs import GENERATED, FrozenModel, OpenModel, layout, sibling
+from acpgen.rpc.structs import GENERATED, FrozenModel, OpenModel, layout, rules_of, sibling
 
 with needs_extra("pydantic"):
-    from pydantic import BaseModel, ConfigDict, GetJsonSchemaHandler, model_serializer, model_validator
+    from pydantic import (
+        BaseModel,
+        ConfigDict,
+        GetJsonSchemaHandler,
+        SerializationInfo,
+        SerializerFunctionWrapHandler,
+        model_serializer,
+        model_validator,
+    )
     from pydantic_core import CoreSchema, PydanticCustomError
 
 
@@ -51,6 +59,13 @@ class PydanticModel(BaseModel):
             wire[tag] = twin.__struct_config__.tag_field or tag
         cls.model_config["alias_generator"] = lambda name: wire.get(name, name)
         cls.model_config["frozen"] = issubclass(twin, FrozenModel)
+        cls.model_config["defer_build"] = True
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        # The class is deferred by now. An adapter that copied this would be built mid-request, where FastAPI warns.
+        cls.model_config["defer_build"] = False
 
     @classmethod
     def acp_twin(cls) -> Any:
@@ -92,17 +107,38 @@ class PydanticModel(BaseModel):
             return data
         try:
             model = cls.from_struct(codec.decode(codec.encode(data), cls.acp_twin()))
-        except DecodeError as error:
+        except (DecodeError, EncodeError) as error:
             raise PydanticCustomError("acp_invalid", "{reason}", {"reason": str(error)}) from None
-        return {
-            name: getattr(model, name)
-            for name, field in cls.__pydantic_fields__.items()
-            if name in model.model_fields_set or field.is_required()
-        }
+        return {name: getattr(model, name) for name in model.model_fields_set}
 
-    @model_serializer
-    def _write_wire(self):  # type: ignore[no-untyped-def]  # With a return type, the JSON Schema would be that type's.
-        return codec.to_wire(self)
+    # With a return type, the JSON Schema would be that type's.
+    @model_serializer(mode="wrap")
+    def _write_wire(self, handler: SerializerFunctionWrapHandler, info: SerializationInfo):  # type: ignore[no-untyped-def]
+        wire = codec.to_wire(self)
+        if info.include is None and not info.exclude:
+            return wire
+        # pydantic applies a selection, and hands its parts on to nested models. It knows fields by their Python names.
+        fields = type(self).__pydantic_fields__
+        names = {field.alias: name for name, field in fields.items() if name != "extra"}
+        kept = {names.get(key, key) if info.by_alias else key: item for key, item in handler(self).items()}
+        chosen: dict[str, Any] = {}
+        for key, item in wire.items():
+            name = names.get(key, "extra")
+            if name == "extra":
+                chosen |= {key: item} if key in kept.get(name, ()) else {}
+            elif name not in (info.exclude or ()) and (info.include is None or name in info.include):
+                narrowed = isinstance(info.include, dict) and isinstance(item, dict | list)
+                chosen[key] = kept.get(name, item) if narrowed else item
+            elif name in kept:
+                chosen[key] = kept[name]
+        return chosen
+
+    def __eq__(self, other: object) -> bool:
+        """Unlike pydantic's, this tells a patch field that is cleared from one that is omitted."""
+        if not isinstance(other, PydanticModel):
+            return NotImplemented
+        differently_given = self.model_fields_set ^ other.model_fields_set
+        return super().__eq__(other) and differently_given.isdisjoint(_plan(type(self)).patches)
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler, /) -> dict[str, Any]:
@@ -114,6 +150,10 @@ class PydanticModel(BaseModel):
             described["properties"] = {wire.get(name, name): each for name, each in described["properties"].items()}
             described["required"] = [wire.get(name, name) for name in described.get("required", ())]
         described["properties"].pop("extra", None)
+        if tags := list(
+            rules_of(cls.acp_twin())[0].constants
+        ):  # A constructor fills them in, but a body must have them.
+            described["required"] = list(dict.fromkeys([*tags, *described.get("required", ())]))
         return schema
 
 
@@ -150,6 +190,8 @@ class _Plan:
         self.not_sent = [name for name in cls.__pydantic_fields__ if name not in known]
         self.patches = [name for name, default in defaults.items() if default is msgspec.UNSET]
         self.shared = {name: default for name, default in defaults.items() if isinstance(default, FrozenModel)}
+        self.optional = [name for name, default in defaults.items() if default is None]
+        self.always_given = {*self.tag, *known}.difference(self.patches, self.shared, self.optional)
         self.nested = [name for name in struct.__struct_fields__ if any(generated_parts(hints[name]))]
         self.values: Callable[[Any], dict[str, Any]] = vars if issubclass(twin, OpenModel) else msgspec.structs.asdict
         self.models = sibling(_generated(cls).__module__, "_models")
@@ -170,11 +212,16 @@ class _Plan:
 
     def build(self, value: Any) -> Any:
         fields = self.tag | self.values(value)
-        given = {name for name, item in fields.items() if item is not None}
+        given = self.always_given.copy()
+        for name in self.optional:
+            if fields[name] is not None:
+                given.add(name)
+        for name, default in self.shared.items():
+            if fields[name] is not default:
+                given.add(name)
         for name in self.patches:
             if fields[name] is msgspec.UNSET:
                 fields[name] = None
-                given.remove(name)
             else:
                 given.add(name)
         for name in self.nested:

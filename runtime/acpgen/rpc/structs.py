@@ -160,3 +160,12 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
 
     open_unless: tuple[str, tuple[Any, ...]] | None = None
     """Unnamed members are kept only while this one has a value, and none of these."""
+
+
+def rules_of(cls: type) -> tuple[Rules, dict[str, Any]]:
+    """A class's rules, and its package's whole unions. A user's subclass has those of the class that it extends."""
+    for base in cls.__mro__:
+        if base.__module__.endswith("._structs"):
+            rules = sibling(base.__module__, "_rules").RULES.get(base, Rules())
+            return rules, vars(sibling(base.__module__, "_aliases"))
+    return Rules(), {}

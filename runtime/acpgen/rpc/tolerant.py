@@ -8,13 +8,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from acpgen.rpc import foreign
 from acpgen.rpc.errors import DecodeError
-from acpgen.rpc.structs import GENERATED, OpenModel, Rules, layout, sibling
+from acpgen.rpc.structs import GENERATED, OpenModel, layout, rules_of
 
 Reader = Callable[[Any], Any]
 
@@ -37,6 +37,13 @@ _LIMITS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "pattern": ("a match for {}", lambda value, limit: re.search(limit, value)),
 }
 _OMITTED: Any = object()
+
+
+class _Variant(NamedTuple):
+    tags: dict[str, Any]
+    names: frozenset[str] | None
+    """The members that it names. None if it is not a generated class."""
+    read: Reader
 
 
 def _expected(kind: type, value: Any) -> DecodeError:
@@ -159,22 +166,27 @@ def _union(members: Sequence[Any], strict: bool, skip: bool) -> Reader:
         return lambda value: None if value is None else rest(value)
     if str in members:
         members = [m for m in members if get_origin(m) is not Literal or {*map(type, get_args(m))} != {str}]
-    return _by_tag([(_constants(member), reader(member, strict, skip)) for member in members])
+    return _by_tag([_variant(member, reader(member, strict, skip)) for member in members])
 
 
-def _constants(hint: Any) -> dict[str, Any]:
+def _variant(hint: Any, read: Reader) -> _Variant:
     cls = hint.acp_twin() if hasattr(hint, "acp_twin") else hint
-    return dict(_rules(cls)[0].constants) if isinstance(cls, type) and issubclass(cls, GENERATED) else {}
+    if not (isinstance(cls, type) and issubclass(cls, GENERATED)):
+        return _Variant({}, None, read)
+    rules = rules_of(cls)[0]
+    names = frozenset([*layout(cls).__struct_encode_fields__, *rules.constants, *rules.implied])
+    return _Variant(dict(rules.constants), names, read)
 
 
-def _by_tag(members: Sequence[tuple[dict[str, Any], Reader]]) -> Reader:
+def _by_tag(members: Sequence[_Variant]) -> Reader:
     """Choose by one tag at a time. A known tag settles the variant, whether or not the rest fits (DEC-4)."""
-    key = next((key for tags, _ in members for key in tags), None)
+    key = next((key for member in members for key in member.tags), None)
     if key is None or len(members) == 1:
-        return _first_fit([read for _, read in members])
-    groups: dict[Any, list[tuple[dict[str, Any], Reader]]] = {}
-    for tags, read in members:
-        groups.setdefault(tags.get(key, _OMITTED), []).append(({k: v for k, v in tags.items() if k != key}, read))
+        return _best_fit(members)
+    groups: dict[Any, list[_Variant]] = {}
+    for member in members:
+        rest = {other: tag for other, tag in member.tags.items() if other != key}
+        groups.setdefault(member.tags.get(key, _OMITTED), []).append(member._replace(tags=rest))
     readers = {tag: _by_tag(group) for tag, group in groups.items()}
     fallback = readers.pop(_OMITTED, None)
     reason = _one_of(list(readers))
@@ -188,26 +200,22 @@ def _by_tag(members: Sequence[tuple[dict[str, Any], Reader]]) -> Reader:
     return choose
 
 
-def _first_fit(readers: Sequence[Reader]) -> Reader:
+def _best_fit(members: Sequence[_Variant]) -> Reader:
+    """The first variant that fits, of those that name the most of the value's members."""
+
     def read(value: Any) -> Any:
+        def unnamed(member: _Variant) -> int:
+            return 0 if member.names is None else len(value.keys() - member.names)
+
         errors = []
-        for each in readers:
+        for member in sorted(members, key=unnamed) if type(value) is dict else members:
             try:
-                return each(value)
+                return member.read(value)
             except DecodeError as error:
                 errors.append(error)
         raise max(errors, key=lambda error: len(error.path))
 
-    return readers[0] if len(readers) == 1 else read
-
-
-def _rules(cls: type) -> tuple[Rules, dict[str, Any]]:
-    """A class's rules, and its package's whole unions. A user's subclass has those of the class that it extends."""
-    for base in cls.__mro__:
-        if base.__module__.endswith("._structs"):
-            rules = sibling(base.__module__, "_rules").RULES.get(base, Rules())
-            return rules, vars(sibling(base.__module__, "_aliases"))
-    return Rules(), {}
+    return members[0].read if len(members) == 1 else read
 
 
 def _default_on_error(inner: Reader, fallback: Callable[[], Any]) -> Reader:
@@ -253,7 +261,7 @@ class _Object:
         self.members: dict[str, tuple[str, Reader]] | None = None
 
     def _prepare(self) -> dict[str, tuple[str, Reader]]:
-        self.rules, aliases = rules, _ = _rules(self.cls)
+        self.rules, aliases = rules, _ = rules_of(self.cls)
         self.guarded = bool(rules.reserved or rules.implied or rules.forbidden or rules.conditions)
         self.open = issubclass(self.cls, OpenModel)
         hints = get_type_hints(self.cls, localns=aliases, include_extras=True)

@@ -406,7 +406,7 @@ class SessionDeleteCapabilities(PydanticModel):
 
 
 class SessionInfoUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_info_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `session_info_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["session_info_update"] = "session_info_update"
     title: str | None = None
@@ -572,12 +572,7 @@ ElicitationId = TypeAliasType("ElicitationId", str)
 ElicitationSchemaType = TypeAliasType("ElicitationSchemaType", Literal["object"])
 
 
-ErrorCode1 = TypeAliasType("ErrorCode1", Annotated[int, Field(ge=-2147483648, le=2147483647)])
-
-
-ErrorCode = TypeAliasType(
-    "ErrorCode", Literal[-32700, -32600, -32601, -32602, -32603, -32800, -32000, -32002] | ErrorCode1
-)
+ErrorCode = TypeAliasType("ErrorCode", Literal[-32700, -32600, -32601, -32602, -32603, -32800, -32000, -32002] | int)
 
 
 IdleStateUpdateStopReason = TypeAliasType(
@@ -1340,7 +1335,7 @@ class CompactionSummaryChunk(PydanticModel):
 
 
 class CompactionUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `compaction_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `compaction_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["compaction_update"] = "compaction_update"
     compaction_id: CompactionId
@@ -1445,7 +1440,7 @@ class SessionFormElicitation(ElicitationSessionScope):
 
 
 class SessionMessage(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_message`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `session_message`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["session_message"] = "session_message"
     message_id: MessageId
@@ -1474,7 +1469,7 @@ class SessionSystemPromptCapabilities(PydanticModel):
 
 
 class SubagentUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `subagent_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `subagent_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["subagent_update"] = "subagent_update"
     session_id: SessionId

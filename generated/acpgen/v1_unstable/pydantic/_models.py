@@ -514,7 +514,7 @@ class SessionForkCapabilities(PydanticModel):
 
 
 class SessionInfoUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_info_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `session_info_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["session_info_update"] = "session_info_update"
     title: str | None = None
@@ -722,11 +722,8 @@ ElicitationId = TypeAliasType("ElicitationId", str)
 ElicitationSchemaType = TypeAliasType("ElicitationSchemaType", Literal["object"])
 
 
-ErrorCode1 = TypeAliasType("ErrorCode1", Annotated[int, Field(ge=-2147483648, le=2147483647)])
-
-
 ErrorCode = TypeAliasType(
-    "ErrorCode", Literal[-32700, -32600, -32601, -32602, -32603, -32800, -32000, -32002, -32003, -32004] | ErrorCode1
+    "ErrorCode", Literal[-32700, -32600, -32601, -32602, -32603, -32800, -32000, -32002, -32003, -32004] | int
 )
 
 
@@ -1796,7 +1793,7 @@ class CompactionSummaryChunk(PydanticModel):
 
 
 class CompactionUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `compaction_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `compaction_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["compaction_update"] = "compaction_update"
     compaction_id: CompactionId
@@ -1924,7 +1921,7 @@ class SessionFormElicitation(ElicitationSessionScope):
 
 
 class SessionMessage(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_message`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `session_message`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["session_message"] = "session_message"
     message_id: MessageId
@@ -1953,7 +1950,7 @@ class SessionSystemPromptCapabilities(PydanticModel):
 
 
 class SubagentUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `subagent_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `subagent_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["subagent_update"] = "subagent_update"
     session_id: SessionId

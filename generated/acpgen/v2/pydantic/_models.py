@@ -390,7 +390,7 @@ class SessionDeleteCapabilities(PydanticModel):
 
 
 class SessionInfoUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_info_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `session_info_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["session_info_update"] = "session_info_update"
     title: str | None = None
@@ -503,7 +503,7 @@ class ToolCallCapabilities(PydanticModel):
 
 
 class UsageUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `usage_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `usage_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["usage_update"] = "usage_update"
     used: Annotated[int | None, Field(ge=0)] = None
@@ -548,11 +548,8 @@ ErrorAgentResponseId = TypeAliasType("ErrorAgentResponseId", int | str)
 ErrorClientResponseId = TypeAliasType("ErrorClientResponseId", int | str)
 
 
-ErrorCode1 = TypeAliasType("ErrorCode1", Annotated[int, Field(ge=-2147483648, le=2147483647)])
-
-
 ErrorCode = TypeAliasType(
-    "ErrorCode", Literal[-32700, -32600, -32601, -32602, -32603, -32800, -32000, -32002, -32022] | ErrorCode1
+    "ErrorCode", Literal[-32700, -32600, -32601, -32602, -32603, -32800, -32000, -32002, -32022] | int
 )
 
 
@@ -1345,7 +1342,7 @@ class TerminalOutputChunk(PydanticModel):
 
 
 class TerminalUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `terminal_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `terminal_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["terminal_update"] = "terminal_update"
     terminal_id: TerminalId
@@ -1431,11 +1428,6 @@ PlanUpdateContent = TypeAliasType("PlanUpdateContent", PlanItems | PlanMarkdown 
 
 RequestPermissionOutcome = TypeAliasType(
     "RequestPermissionOutcome", CancelledPermissionOutcome | SelectedPermissionOutcome | OtherRequestPermissionOutcome
-)
-
-
-SessionConfigSelectOptions1 = TypeAliasType(
-    "SessionConfigSelectOptions1", Annotated[Sequence[SessionConfigSelectOption], Field(min_length=1)]
 )
 
 
@@ -1614,13 +1606,8 @@ ContentBlock = TypeAliasType(
 )
 
 
-SessionConfigSelectOptions2 = TypeAliasType(
-    "SessionConfigSelectOptions2", Annotated[Sequence[SessionConfigSelectGroup], Field(min_length=1)]
-)
-
-
 SessionConfigSelectOptions = TypeAliasType(
-    "SessionConfigSelectOptions", SessionConfigSelectOptions1 | SessionConfigSelectOptions2
+    "SessionConfigSelectOptions", Sequence[SessionConfigSelectOption] | Sequence[SessionConfigSelectGroup]
 )
 
 
@@ -1635,7 +1622,7 @@ StateUpdateFields = TypeAliasType(
 
 
 class AgentMessage(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `agent_message`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `agent_message`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["agent_message"] = "agent_message"
     message_id: MessageId
@@ -1658,7 +1645,7 @@ class AgentMessageChunk(ContentChunk):
 
 
 class AgentThought(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `agent_thought`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `agent_thought`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["agent_thought"] = "agent_thought"
     message_id: MessageId
@@ -1682,7 +1669,7 @@ class CompactionSummaryChunk(PydanticModel):
 
 
 class CompactionUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `compaction_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `compaction_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["compaction_update"] = "compaction_update"
     compaction_id: CompactionId
@@ -1735,7 +1722,7 @@ class SessionConfigSelect(PydanticModel):
 
 
 class SessionMessage(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_message`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `session_message`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["session_message"] = "session_message"
     message_id: MessageId
@@ -1757,7 +1744,7 @@ class SessionMessageChunk(PydanticModel):
 
 
 class SubagentUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `subagent_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `subagent_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["subagent_update"] = "subagent_update"
     session_id: SessionId
@@ -1779,7 +1766,7 @@ class SystemPrompt(PydanticModel):
 
 
 class UserMessage(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `user_message`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `user_message`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["user_message"] = "user_message"
     message_id: MessageId
@@ -1883,7 +1870,7 @@ class ToolCallContentChunk(PydanticModel):
 
 
 class ToolCallUpdateFields(PydanticModel):
-    """The untagged form of `ToolCallUpdate`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The untagged form of `ToolCallUpdate`. A field that is not given keeps its old value, and None clears it."""
 
     tool_call_id: ToolCallId
     name: str | None = None
@@ -1899,7 +1886,7 @@ class ToolCallUpdateFields(PydanticModel):
 
 
 class ToolCallUpdate(ToolCallUpdateFields):
-    """The `SessionUpdate` whose `sessionUpdate` is `tool_call_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `tool_call_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["tool_call_update"] = "tool_call_update"
 

@@ -519,7 +519,7 @@ class SessionForkCapabilities(PydanticModel):
 
 
 class SessionInfoUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_info_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `session_info_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["session_info_update"] = "session_info_update"
     title: str | None = None
@@ -676,7 +676,7 @@ class Usage(PydanticModel):
 
 
 class UsageUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `usage_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `usage_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["usage_update"] = "usage_update"
     used: Annotated[int | None, Field(ge=0)] = None
@@ -727,12 +727,8 @@ ErrorAgentResponseId = TypeAliasType("ErrorAgentResponseId", int | str)
 ErrorClientResponseId = TypeAliasType("ErrorClientResponseId", int | str)
 
 
-ErrorCode1 = TypeAliasType("ErrorCode1", Annotated[int, Field(ge=-2147483648, le=2147483647)])
-
-
 ErrorCode = TypeAliasType(
-    "ErrorCode",
-    Literal[-32700, -32600, -32601, -32602, -32603, -32800, -32000, -32002, -32022, -32003, -32004] | ErrorCode1,
+    "ErrorCode", Literal[-32700, -32600, -32601, -32602, -32603, -32800, -32000, -32002, -32022, -32003, -32004] | int
 )
 
 
@@ -1834,7 +1830,7 @@ class TerminalOutputChunk(PydanticModel):
 
 
 class TerminalUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `terminal_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `terminal_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["terminal_update"] = "terminal_update"
     terminal_id: TerminalId
@@ -1954,11 +1950,6 @@ RequestPermissionOutcome = TypeAliasType(
 )
 
 
-SessionConfigSelectOptions1 = TypeAliasType(
-    "SessionConfigSelectOptions1", Annotated[Sequence[SessionConfigSelectOption], Field(min_length=1)]
-)
-
-
 class AvailableCommandsUpdate(PydanticModel):
     """The `SessionUpdate` whose `sessionUpdate` is `available_commands_update`."""
 
@@ -1976,7 +1967,7 @@ class ClientSessionCapabilities(PydanticModel):
 
 
 class CursorUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `cursor_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `cursor_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["cursor_update"] = "cursor_update"
     cursor_id: CursorId
@@ -2154,13 +2145,8 @@ ContentBlock = TypeAliasType(
 )
 
 
-SessionConfigSelectOptions2 = TypeAliasType(
-    "SessionConfigSelectOptions2", Annotated[Sequence[SessionConfigSelectGroup], Field(min_length=1)]
-)
-
-
 SessionConfigSelectOptions = TypeAliasType(
-    "SessionConfigSelectOptions", SessionConfigSelectOptions1 | SessionConfigSelectOptions2
+    "SessionConfigSelectOptions", Sequence[SessionConfigSelectOption] | Sequence[SessionConfigSelectGroup]
 )
 
 
@@ -2175,7 +2161,7 @@ StateUpdateFields = TypeAliasType(
 
 
 class AgentMessage(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `agent_message`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `agent_message`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["agent_message"] = "agent_message"
     message_id: MessageId
@@ -2198,7 +2184,7 @@ class AgentMessageChunk(ContentChunk):
 
 
 class AgentThought(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `agent_thought`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `agent_thought`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["agent_thought"] = "agent_thought"
     message_id: MessageId
@@ -2231,7 +2217,7 @@ class CompactionSummaryChunk(PydanticModel):
 
 
 class CompactionUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `compaction_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `compaction_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["compaction_update"] = "compaction_update"
     compaction_id: CompactionId
@@ -2312,7 +2298,7 @@ class SessionConfigSelect(PydanticModel):
 
 
 class SessionMessage(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_message`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `session_message`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["session_message"] = "session_message"
     message_id: MessageId
@@ -2342,7 +2328,7 @@ class SessionStatusResponse(PydanticModel):
 
 
 class SubagentUpdate(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `subagent_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `subagent_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["subagent_update"] = "subagent_update"
     session_id: SessionId
@@ -2364,7 +2350,7 @@ class SystemPrompt(PydanticModel):
 
 
 class UserMessage(PydanticModel):
-    """The `SessionUpdate` whose `sessionUpdate` is `user_message`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `user_message`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["user_message"] = "user_message"
     message_id: MessageId
@@ -2513,7 +2499,7 @@ class ToolCallContentChunk(PydanticModel):
 
 
 class ToolCallUpdateFields(PydanticModel):
-    """The untagged form of `ToolCallUpdate`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The untagged form of `ToolCallUpdate`. A field that is not given keeps its old value, and None clears it."""
 
     tool_call_id: ToolCallId
     name: str | None = None
@@ -2529,7 +2515,7 @@ class ToolCallUpdateFields(PydanticModel):
 
 
 class ToolCallUpdate(ToolCallUpdateFields):
-    """The `SessionUpdate` whose `sessionUpdate` is `tool_call_update`. A field left `UNSET` keeps its old value, and None clears it."""
+    """The `SessionUpdate` whose `sessionUpdate` is `tool_call_update`. A field that is not given keeps its old value, and None clears it."""
 
     session_update: Literal["tool_call_update"] = "tool_call_update"
 
