@@ -19,6 +19,7 @@ from tests.codegen.small import TEXT, method, record, ref, small, variant
 PAYLOAD = 'x"""\nraise SystemExit("ran")\n"""\\ \'\'\' {{ 7 * 7 }} \x00\r\u2028\u202e \\N{ \\'
 MEMBERS = ["from", "self", "3d-mode", "fooBar", "foo_bar", "foo-bar", "list", "str", "json", "model_config", "extra"]
 MEMBERS += ["_meta", "meta", "méthode", "", "__class__", "methods", "field", "a: int = exit()", "type", "None", "cast"]
+MEMBERS += ["register", "mro"]
 AWKWARD = small(
     method(
         "_acme/3d.import",
@@ -43,8 +44,10 @@ AWKWARD = small(
         },
         "Agent": record(),
         "None": record(),
+        "TypeAliasType": record({"list": {"type": "array", "items": TEXT}}, ["list"]),
         "3d; exit()": record(),
-        "TreeNode": record({"any": ref("None")}),
+        "Warning": record(),
+        "TreeNode": record({"any": ref("None"), "warning": ref("Warning")}),
         "tree-node": record(
             {
                 "children": {"type": "array", "items": ref("tree-node")},
@@ -93,6 +96,10 @@ def test_schema_text_stays_text(awkward):
     assert isinstance(codec.from_wire({"type": PAYLOAD}, awkward.Shape), awkward.Agent_)
     assert 'raise SystemExit("ran")' in awkward.AwkwardResponse.__doc__
     assert PAYLOAD in [each.name for each in awkward.BINDINGS.methods]
+
+
+def test_a_type_hides_no_builtin(awkward):
+    assert isinstance(codec.decode(b'{"warning":{}}', awkward.TreeNode).warning, awkward.Warning_)
 
 
 def test_recursive_and_inline_types(awkward):
@@ -149,6 +156,10 @@ def test_awkward_bindings_type_check(awkward_folder):
         (ref("Strange"), "itself"),
         ({"type": "array", "items": ref("Strange")}, "itself"),
         (record(**{"x-method": "a", "x-side": "agent"}), "Request, Response and Notification"),
+        (record({"a": record({"b": {"enum": [0.5]}})}), "constants"),
+        (record({"a": {"enum": [2**70]}}), "constant"),
+        (record({"a": {"const": "\ud800"}}), "constant"),
+        (record({"a": TEXT | {"minLength": -1}}), "negative"),
         (5, "not a schema"),
     ],
 )
@@ -174,7 +185,7 @@ def test_only_its_own_folder_is_replaced(tmp_path):
     assert snapshot(tmp_path / "theirs") == {"__init__.py": b"mine"}
 
     first = generate(tmp_path, small())
-    assert (first.exit_code, "Left out" in first.stderr) == (0, True)
+    assert (first.exit_code, "Left out" in first.stderr, "Warning" in first.stderr) == (0, True, False)
     before = snapshot(tmp_path / "bindings")
     (tmp_path / "bindings" / "_structs.py").write_text("edited")
     assert generate(tmp_path, small()).exit_code == 0
@@ -183,6 +194,24 @@ def test_only_its_own_folder_is_replaced(tmp_path):
     (tmp_path / "bindings" / "notes.txt").write_text("mine")
     assert "notes.txt" in generate(tmp_path, small()).output
     assert snapshot(tmp_path / "bindings") == before | {"notes.txt": b"mine"}
+
+
+def test_a_foreign_folder_is_kept_even_if_it_holds_no_file(tmp_path):
+    (tmp_path / "bindings" / "plans").mkdir(parents=True)
+    assert "'plans', which acpgen did not write" in generate(tmp_path, small()).output
+    assert (tmp_path / "bindings" / "plans").is_dir()
+
+
+def test_a_fault_in_an_included_definition_is_named_there(tmp_path):
+    result = generate(tmp_path, small({"Child": record(allOf=[ref("Parent")]), "Parent": record({"a": ref("Gone")})}))
+    assert result.output == "Error: in the definition 'Parent': it refers to 'Gone', which is not defined\n"
+
+
+def test_warnings_for_a_likely_slip(tmp_path):
+    result = generate(tmp_path, small(method("auth/login", "agent", "Login", record(), record())), "my-acp")
+    assert result.exit_code == 0
+    assert "pass --protocol 2" in result.stderr
+    assert "cannot name 'my-acp'" in result.stderr
 
 
 def test_byte_order_mark_line_ends_and_order_change_nothing(tmp_path):

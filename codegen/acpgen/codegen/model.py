@@ -1,6 +1,7 @@
 """The normalised form of a schema. Emitters see nothing else."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -11,6 +12,23 @@ Limits: TypeAlias = tuple[tuple[str, Any], ...]
 
 class GenerateError(Exception):
     """Generation cannot go on. The text names the definition, file or folder at fault."""
+
+
+class _Located(GenerateError):
+    pass
+
+
+@contextmanager
+def inside(definition: str) -> Iterator[None]:
+    """Put the name of the innermost definition that was being read on any failure."""
+    try:
+        yield
+    except _Located:
+        raise
+    except GenerateError as error:
+        raise _Located(f"in the definition {definition!r}: {error}") from None
+    except RecursionError:
+        raise _Located(f"in the definition {definition!r}: it includes itself, or is nested too deeply") from None
 
 
 @dataclass(frozen=True)
@@ -65,7 +83,7 @@ class Field:
     required: bool = False
     nullable: bool = False
     default: Any = None
-    """The value when omitted: a scalar, an empty list or map, or `{}` for a class with all its own defaults."""
+    """The value when omitted: plain JSON that holds no class, or `{}` for a class with all its own defaults."""
     patch: bool = False
     """Omitted and null differ (DEC-7)."""
     default_on_error: bool = False

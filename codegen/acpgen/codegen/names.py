@@ -1,5 +1,6 @@
 """Python names for whatever a schema calls things. Only ASCII letters, digits and `_` get through."""
 
+import builtins
 import keyword
 import re
 from collections.abc import Container, Iterable, Mapping
@@ -11,20 +12,20 @@ def _set(text: str) -> frozenset[str]:
 
 _BUILTINS = _set("bool dict float int str")
 
-# What the generated modules import or define beside the types.
-RESERVED_TYPES = _set(
+# What the generated modules import or define beside the types. mypy takes a later `Warning` for the builtin.
+RESERVED_TYPES = frozenset(dir(builtins)) | _set(
     """AbstractAsyncContextManager Agent AgentCaller Annotated Any BINDINGS Bindings Caller ClassVar Client ClientCaller
     Code Conductor ConductorCaller ConfigDict Effect Field Final FrozenModel Gate Handler Int32 Limits Literal METHODS
     Mapping Meta Model Notification Offer OpenModel PIN Proxy ProxyCaller PydanticModel RULES Request Routing RpcError
-    Rules Sequence Transport TypeAlias UInt UInt16 UInt32 UNSET Union UnsetType Optional EFFECTS SCOPES"""
+    Rules Sequence Transport TypeAlias TypeAliasType UInt UInt16 UInt32 UNSET Union UnsetType Optional EFFECTS SCOPES"""
 )
 # What a field would hide in a class body or a stub, in either flavour.
 RESERVED_FIELDS = _BUILTINS | _set(
-    """acp_known acp_native acp_shallow acp_tag acp_twin construct copy extra from_orm from_struct json methods
+    """acp_known acp_native acp_shallow acp_tag acp_twin cast construct copy extra from_orm from_struct json methods
     model_computed_fields model_config model_construct model_copy model_dump model_dump_json model_extra model_fields
     model_fields_set model_json_schema model_parametrized_name model_post_init model_rebuild model_validate
-    model_validate_json model_validate_strings msgspec parse_file parse_obj parse_raw schema schema_json self to_struct
-    update_forward_refs validate"""
+    model_validate_json model_validate_strings mro msgspec parse_file parse_obj parse_raw register schema schema_json
+    self to_struct update_forward_refs validate"""
 )
 RESERVED_METHODS = _BUILTINS | _set(
     """acp_attach acp_bindings acp_caller acp_methods acp_peer acp_routes agent bindings call call_raw client connection
@@ -58,9 +59,9 @@ def free(name: str, *taken: Container[str]) -> str:
     return name
 
 
-def attributes(wires: Iterable[str], settled: Mapping[str, str]) -> dict[str, str]:
+def attributes(wires: Iterable[str], settled: Mapping[str, str], reserved: Container[str] = ()) -> dict[str, str]:
     """A distinct attribute for each wire name. Where two collide, the protocol's own spelling keeps the plain one."""
     names = dict(settled)
     for wire in sorted(set(wires) - set(names), key=lambda w: (w != "_meta", not is_camel(snake(w), w), w)):
-        names[wire] = free(snake(wire), RESERVED_FIELDS, names.values())
+        names[wire] = free(snake(wire), RESERVED_FIELDS, reserved, names.values())
     return names

@@ -1,25 +1,21 @@
 """From a schema to the model: every decision about names, bases and defaults is made here."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
-from acpgen.codegen import methods, names, schema
+from acpgen.codegen import defaults, methods, names, schema
 from acpgen.codegen.model import (
     Alias,
     Api,
-    Choice,
     Class,
-    Field,
     GenerateError,
     ListOf,
     MapOf,
     Named,
     Nullable,
-    Scalar,
     Type,
+    inside,
     named_in,
 )
 from acpgen.codegen.objects import Objects
@@ -35,14 +31,16 @@ def normalise(root: schema.Node, version: int, overlay: Overlay | None = None) -
     overlay = overlay or Overlay.load(version)
     nodes = {}
     for name, node in sorted(root["$defs"].items()):
-        with _inside(name):
+        with inside(name):
             if not isinstance(node, dict) and node is not True:
                 raise GenerateError("it is not a schema")
             nodes[name] = schema.rewrite({} if node is True else node, schema.vet)
+            if schema.is_any_json(name, nodes[name]):
+                nodes[name] = {key: value for key, value in nodes[name].items() if key not in schema.UNIONS}
     defs = Definitions(dict(nodes))
-    objects = Objects(defs, overlay.patches, overlay.closed)
+    objects = Objects(defs, overlay.patches, overlay.closed, overlay.empty)
     for name in nodes:
-        with _inside(name):
+        with inside(name):
             objects.survey(name)
     classes, aliases, exact = _collect(defs, objects)
     api = _rename(version, classes, aliases, exact, overlay.names)
@@ -54,16 +52,6 @@ def normalise(root: schema.Node, version: int, overlay: Overlay | None = None) -
     return api
 
 
-@contextmanager
-def _inside(definition: str) -> Iterator[None]:
-    try:
-        yield
-    except GenerateError as error:
-        raise GenerateError(f"in the definition {definition!r}: {error}") from None
-    except RecursionError:
-        raise GenerateError(f"in the definition {definition!r}: it includes itself, or is nested too deeply") from None
-
-
 def _collect(defs: Definitions, objects: Objects) -> tuple[dict[str, Class], dict[str, Alias], dict[str, str]]:
     """Every class and alias, and which of them a reference to each definition means."""
     shapes: dict[str, list[Class]] = {}
@@ -71,7 +59,7 @@ def _collect(defs: Definitions, objects: Objects) -> tuple[dict[str, Class], dic
     while pending := [name for name in defs.nodes if name not in shapes and name not in aliases]:
         for name in pending:
             node = defs[name]
-            with _inside(name):
+            with defs.reading(name):
                 if defs.is_object(node) and not schema.only_ref(node):
                     shapes[name] = objects.classes(name)
                 else:
@@ -154,51 +142,20 @@ def _settle_fields(api: Api) -> None:
         base = api.classes.get(cls.base or "")
         if base and (base.open != cls.open or any(cls.fields.get(k) != f for k, f in base.fields.items())):
             cls.base = None
-    defaults = {name: {wire: _default(api, f) for wire, f in cls.fields.items()} for name, cls in api.classes.items()}
+    omitted = {name: {k: defaults.of(api, f) for k, f in cls.fields.items()} for name, cls in api.classes.items()}
     for cls in api.classes.values():
         spelt = _attributes(api, cls)
         cls.tag_names = {key: spelt[key] for key in cls.constants}
         ordered = sorted(cls.fields.values(), key=lambda field: (not field.required, field.wire == "_meta"))
-        cls.fields = {f.wire: replace(f, name=spelt[f.wire], default=defaults[cls.name][f.wire]) for f in ordered}
+        cls.fields = {f.wire: replace(f, name=spelt[f.wire], default=omitted[cls.name][f.wire]) for f in ordered}
 
 
 def _attributes(api: Api, cls: Class) -> dict[str, str]:
     inherited = _attributes(api, api.classes[cls.base]) if cls.base else {}
-    return names.attributes([*cls.constants, *cls.fields], inherited)
-
-
-def _default(api: Api, field: Field) -> Any:
-    """What a reader sees in an omitted field. A default that cannot be a plain constant is left as None."""
-    if field.required or field.patch:
-        return None
-    given, members = field.default, api.members(field.type)
-    if len(members) == 1 and isinstance(members[0], ListOf | MapOf):
-        empty: Any = [] if isinstance(members[0], ListOf) else {}
-        return empty if given == empty or (given is None and not field.nullable) else None
-    if isinstance(given, dict):
-        return {} if _all_defaults(api, field.type, given, ()) else None
-    kind = {str: "string", int: "integer", float: "number", bool: "boolean"}.get(type(given))
-    for member in members:
-        if isinstance(member, Choice) and given in member.values:
-            return given
-        if isinstance(member, Scalar) and (member.kind == kind or (member.kind, kind) == ("number", "integer")):
-            return float(given) if member.kind == "number" else given
-    return None
-
-
-def _all_defaults(api: Api, type: Type, given: dict[str, Any], outer: tuple[str, ...]) -> bool:
-    """Whether `given` is what the type's class holds when it is built with no arguments."""
-    cls = api.only_class(type)
-    if cls is None or cls.name in outer or cls.open or cls.constants or any(f.required for f in cls.fields.values()):
-        return False
-    if cls.base or any(other.base == cls.name for other in api.classes.values()):
-        return False
-    return all(
-        _all_defaults(api, field.type, given.get(wire, field.default), (*outer, cls.name))
-        if isinstance(field.default, dict) and isinstance(given.get(wire, {}), dict) and api.only_class(field.type)
-        else given.get(wire, field.default) == field.default
-        for wire, field in cls.fields.items()
-    )
+    # datamodel-code-generator renames a `list` that is one.
+    own = [field.type for field in cls.fields.values() if names.snake(field.wire) == "list"]
+    is_list = any(isinstance(member, ListOf | MapOf) for type in own for member in api.members(type))
+    return names.attributes([*cls.constants, *cls.fields], inherited, ["list"] * is_list)
 
 
 def _order(api: Api) -> None:

@@ -12,7 +12,10 @@ from acpgen.codegen.values import Definitions
 
 
 class Objects:
-    def __init__(self, defs: Definitions, patches: Collection[str], closed: Collection[str]) -> None:
+    def __init__(
+        self, defs: Definitions, patches: Collection[str], closed: Collection[str], empty: Collection[str]
+    ) -> None:
+        self.empty = empty
         self.closed = closed
         self.defs = defs
         self.patches = set(patches)
@@ -77,7 +80,10 @@ class Objects:
             node = self.defs[name]
             if not self.defs.is_object(node):
                 raise GenerateError(f"it includes {name!r}, which is not an object")
-            found = self._expand(node, name)
+            with self.defs.reading(name):
+                found = self._expand(node, name)
+            if schema.is_bare_object(node) and name not in self.empty:
+                found = [replace(each, open=True) for each in found]
             if name in self.patches:
                 found = [replace(each, fields={k: _patch(f) for k, f in each.fields.items()}) for each in found]
             self._classes[name] = found
@@ -140,7 +146,7 @@ class Objects:
                     shape = replace(shape, implied={**shape.implied, key: label})
                 elif key is not None and tag is None:
                     shape = replace(shape, reserved=_also(shape.reserved, key, known))
-                found.append(shape)
+                found.append(replace(shape, open=True) if schema.is_bare_object(variant) else shape)
         return found
 
     def _fold(self, shared: Class, key: str, variants: list[Node]) -> Class:
@@ -197,7 +203,7 @@ class Objects:
         )
 
     def _field(self, wire: str, node: Node, owner: str, required: bool) -> Field:
-        if any(character in '"\\' or character < " " or "\ud800" <= character <= "\udfff" for character in wire):
+        if any(character in '"\\' or character < " " for character in wire) or not schema.is_portable(wire):
             raise GenerateError(f"msgspec cannot have a member named {wire!r}")
         type = self.defs.type_of(node, names.pascal(owner) + names.pascal(wire))
         return Field(
@@ -205,7 +211,7 @@ class Objects:
             type.item if isinstance(type, Nullable) else type,
             required=required,
             nullable=isinstance(type, Nullable) or self.defs.is_any(node),
-            default=node.get("default"),
+            default=self.defs.default(node),
             default_on_error=node.get("x-deserialize-default-on-error", False),
             skip_invalid_items=node.get("x-deserialize-skip-invalid-items", False),
             default_on_null=node.get("x-deserialize-default-on-null", False),

@@ -30,7 +30,10 @@ def require_ours(folder: Path) -> None:
         ours = {MANIFEST, *manifest["files"]} if _MARK.items() <= manifest.items() else set()
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         ours = set()
-    if strays := sorted(contents(folder) - ours):
+    # With no manifest, even an empty folder or a cache inside it is somebody else's.
+    if strays := sorted(
+        contents(folder) - ours if ours else (path.name for path in folder.glob("*") if path.name != ".DS_Store")
+    ):
         raise GenerateError(
             f"{folder} holds {strays[0]!r}, which acpgen did not write; move it or choose another folder"
         )

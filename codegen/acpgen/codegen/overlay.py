@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from acpgen.codegen.model import Api, Choice, Class, Gate, Method, Named, Type
+from acpgen.codegen.schema import Node
 
 _PACKAGED = Path(__file__).with_name("overlay.toml")
 """Where a wheel has its copy."""
@@ -21,8 +22,7 @@ class Overlay:
 
     @classmethod
     def load(cls, version: int) -> "Overlay":
-        path = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[3] / "schema" / "overlay.toml"
-        whole = tomllib.loads(path.read_text(encoding="utf-8"))
+        whole = _read()
         return cls(_joined(whole["all"], whole.get(f"v{version}", {})))
 
     @property
@@ -34,6 +34,10 @@ class Overlay:
         return list(self.facts.get("closed", ()))
 
     @property
+    def empty(self) -> list[str]:
+        return list(self.facts.get("empty", ()))
+
+    @property
     def names(self) -> dict[str, str]:
         return dict(self.facts.get("names", {}))
 
@@ -42,7 +46,8 @@ class Overlay:
             api.unmatched += [f"{kind} {wire}" for wire in wires if all(m.wire != wire for m in api.methods)]
             return [method for method in api.methods if method.wire in wires]
 
-        api.unmatched += [f"type {name}" for name in [*self.patches, *self.closed, *self.names] if name not in types]
+        listed = [*self.patches, *self.closed, *self.empty, *self.names]
+        api.unmatched += [f"type {name}" for name in listed if name not in types]
         summaries = self.facts.get("summaries", {})
         for method in found("summary of", summaries):
             summary, page = summaries[method.wire]
@@ -75,6 +80,23 @@ class Overlay:
         api.stand_ins = {
             key: value for key, value in self.facts.get("stand_ins", {}).items() if exists("stand_in", key)
         }
+
+
+def _read() -> dict[str, Any]:
+    path = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[3] / "schema" / "overlay.toml"
+    return tomllib.loads(path.read_text(encoding="utf-8"))
+
+
+def likely_version(root: Node) -> int | None:
+    """The generation that has the most methods of its own in a schema, if one does. The file does not say."""
+    wires = [node.get("x-method") for node in root["$defs"].values() if isinstance(node, dict)]
+    scores = {
+        int(name[1:]): sum(wire in wires for wire in part["summaries"])
+        for name, part in _read().items()
+        if name != "all"
+    }
+    best = [version for version, score in scores.items() if score == max(scores.values())]
+    return best[0] if len(best) == 1 else None
 
 
 def _joined(shared: Any, own: Any) -> Any:

@@ -17,7 +17,7 @@ with needs_extra("codegen"):
     from ruff import find_ruff_bin  # type: ignore[import-untyped]
 
 Files = dict[str, str]
-_RUFF = ["--isolated", "--no-cache", "--quiet", "--line-length=120", "--target-version=py311"]
+_RUFF = ["--isolated", "--no-cache", "--no-respect-gitignore", "--quiet", "--line-length=120", "--target-version=py311"]
 
 
 @cache

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from acpgen.codegen.model import GenerateError
 
@@ -70,12 +71,25 @@ def without_prose(root: Node) -> Node:
 
 
 def vet(node: Node) -> Node:
-    """Refuse what is not understood, and write the schema `true` as `{}`."""
+    """Refuse what is not understood, and give one spelling to what has several."""
     for key, value in node.items():
         if key not in _KEYWORDS:
             raise GenerateError(f"the keyword {key!r} is not supported")
         if not isinstance(value, _KEYWORDS[key]):
             raise GenerateError(f"{key!r} cannot be {type(value).__name__}")
+    if any(node.get(key, 0) < 0 for key in LENGTHS):
+        raise GenerateError("a length cannot be negative")
+    for value in [node.get("const"), *node.get("enum", ())]:
+        if not is_portable(value):
+            raise GenerateError(f"the constant {value!r} is not supported")
+    if node.get("propertyNames") == {"type": "string"}:
+        del node["propertyNames"]
+    if node.get("additionalProperties") == {}:
+        node["additionalProperties"] = True
+    if kinds(node) not in ([], ["object"]):
+        for variant in variants(node):
+            if isinstance(variant, dict) and is_unconstrained(variant):
+                variant["type"] = node["type"]
     if "properties" in node:
         node["properties"] = {name: {} if child is True else child for name, child in node["properties"].items()}
     children = [*node.get("properties", {}).values(), *(child for key in _LISTS for child in node.get(key, ()))]
@@ -89,6 +103,13 @@ def vet(node: Node) -> Node:
     if all(key in node for key in UNIONS):
         raise GenerateError("anyOf beside oneOf is not supported")
     return node
+
+
+def is_portable(value: object) -> bool:
+    """Whether a scalar can be a constant in both flavours: no half of a surrogate pair, and no number past 64 bits."""
+    if isinstance(value, str):
+        return not any("\ud800" <= character <= "\udfff" for character in value)
+    return not isinstance(value, int | float) or abs(value) < 2**63
 
 
 def _is_effect(effect: object) -> bool:
@@ -109,7 +130,7 @@ def variants(node: Node) -> list[Node]:
 def target(pointer: str) -> str:
     if not pointer.startswith("#/$defs/"):
         raise GenerateError(f"the reference {pointer!r} is not to one of this file's $defs")
-    return pointer.removeprefix("#/$defs/").replace("~1", "/").replace("~0", "~")
+    return unquote(pointer.removeprefix("#/$defs/")).replace("~1", "/").replace("~0", "~")
 
 
 def refs(node: Node) -> Iterator[str]:
@@ -122,6 +143,26 @@ def refs(node: Node) -> Iterator[str]:
 
 def is_unconstrained(node: Node) -> bool:
     return not _SHAPING & node.keys()
+
+
+def is_bare_object(node: Node) -> bool:
+    """Whether a node says only that its values are objects."""
+    return kinds(node) == ["object"] and _SHAPING & node.keys() == {"type"}
+
+
+def is_any_json(name: str, node: Node) -> bool:
+    """Whether a definition spells out "any JSON", as a union of the scalars and of arrays and maps of itself."""
+    inner = {"array": "items", "object": "additionalProperties"}
+    found = set()
+    for variant in variants(node):
+        key = inner.get("".join(kinds(variant)))
+        child = variant.get(key or "")
+        if variant.keys() - {"type", "title", "description", key}:
+            return False
+        if key and not (isinstance(child, dict) and only_ref(child) == name):
+            return False
+        found.update(kinds(variant))
+    return found >= {"string", "number", "boolean", "null", *inner}
 
 
 def is_null(node: Node) -> bool:

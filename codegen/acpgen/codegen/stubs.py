@@ -64,6 +64,8 @@ def gate_facts(method: Method) -> list[str]:
 def keyword(api: Api, member: Field, name: str, abstract: Container[str]) -> tuple[str, str]:
     """A caller's parameter for a field, and the argument that it gives the field."""
     hint, default = python.field_annotation(api, member, limits=False, abstract=abstract), python.default(api, member)
+    if python.is_filled(member):
+        return f"{name}: {hint} | None = None", f"{member.name}={default} if {name} is None else {name}"
     if default in ("[]", "{}"):
         return f"{name}: {hint.removesuffix(' | None')} | None = None", f"{member.name}={name} or {default}"
     return f"{name}: {hint}" + ("" if default is None else f" = {default}"), f"{member.name}={name}"

@@ -2,10 +2,25 @@
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from acpgen.codegen import names, schema
-from acpgen.codegen.model import ANY, NULL, Choice, GenerateError, Limits, ListOf, MapOf, Named, Nullable, Scalar, Type
+from acpgen.codegen.model import (
+    ANY,
+    NULL,
+    Choice,
+    GenerateError,
+    Limits,
+    ListOf,
+    MapOf,
+    Named,
+    Nullable,
+    Scalar,
+    Type,
+    inside,
+)
 from acpgen.codegen.schema import Node
 
 # 64-bit formats get no upper bound: JavaScript peers round such numbers past it.
@@ -23,6 +38,15 @@ class Definitions:
     def __init__(self, nodes: dict[str, Node]) -> None:
         self.nodes = nodes
         self.taken = {names.pascal(name) for name in nodes}
+        self._written_in = {name: name for name in nodes}
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """Blame a failure, here or in what is added meanwhile, on the definition that the user can find in the file."""
+        origin = self._written_in[name]
+        with inside(origin):
+            yield
+        self._written_in = dict.fromkeys(self.nodes, origin) | self._written_in
 
     def __getitem__(self, name: str) -> Node:
         if name not in self.nodes:
@@ -39,6 +63,11 @@ class Definitions:
         self.taken.add(name)
         self.nodes[name] = node
         return Named(name)
+
+    def default(self, node: Node) -> Any:
+        """A node's default, which may be written in the definition that it stands for."""
+        ref = schema.only_ref(node)
+        return self.default(self[ref]) if ref and "default" not in node else node.get("default")
 
     def is_any(self, node: Node) -> bool:
         """Whether any JSON fits. One such variant makes a whole union so, and its values stay as they came."""
@@ -62,8 +91,8 @@ class Definitions:
     def type_of(self, node: Node, place: str) -> Type:
         if ref := schema.only_ref(node):
             _refuse(node, (*_OBJECT_RULES, *schema.BOUNDS, *schema.LENGTHS, "pattern"), "beside a reference")
-            self[ref]
-            return Named(ref)
+            # At run time, `None | None` is an error.
+            return NULL if schema.is_null(self[self.resolve(ref)]) else Named(ref)
         if self.is_any(node):
             _refuse(node, _OBJECT_RULES, "without a type")
             return ANY
@@ -102,7 +131,8 @@ class Definitions:
             found = [self._of_kind(kind, node, place) for kind in schema.kinds(node)]
         if not found:
             raise GenerateError("a schema with no type is not supported")
-        known = tuple(dict.fromkeys(v for member in found if isinstance(member, Choice) for v in member.values))
+        # By spelling, because to Python True is 1.
+        known = tuple({repr(v): v for member in found if isinstance(member, Choice) for v in member.values}.values())
         return (*([Choice(known)] if known else []), *dict.fromkeys(m for m in found if not isinstance(m, Choice)))
 
     def _of_kind(self, kind: Any, node: Node, place: str) -> Type:
@@ -140,7 +170,10 @@ def _limits(node: Node, *keywords: str) -> Limits:
 
 
 def _bounds(node: Node, *, whole: bool) -> Limits:
-    bounds = _limits(node, *schema.BOUNDS)
+    # msgspec takes one bound at each end, so keep the tighter.
+    ends = [("exclusiveMinimum", "minimum", max), ("exclusiveMaximum", "maximum", min)]
+    given = [([key for key in keys if key in node], tighter) for *keys, tighter in ends]
+    bounds = _limits(node, *(tighter(keys, key=node.__getitem__) for keys, tighter in given if keys))
     if not all(math.isfinite(limit) and (not whole or limit == int(limit)) for _, limit in bounds):
         raise GenerateError("a bound does not fit its type")
     # msgspec takes integer bounds of 64 signed bits at most.

@@ -1,10 +1,12 @@
 """`acpgen generate`: bindings for a schema file of the user's own."""
 
+import gc
+import keyword
 from pathlib import Path
 
 import click
 
-from acpgen.codegen import output, pins, schema
+from acpgen.codegen import output, overlay, pins, schema
 from acpgen.codegen.model import GenerateError
 from acpgen.codegen.normalise import normalise
 
@@ -26,13 +28,21 @@ def command(file: Path, out: Path, protocol: int, verbose: bool) -> None:
     from acpgen.codegen import render
 
     data = file.read_bytes()
+    gc.disable()  # The generators' objects live until the end, and looking through them takes a fifth of the time.
     try:
         output.require_ours(out)
-        api = normalise(schema.parse(data, file), protocol)
+        root = schema.parse(data, file)
+        api = normalise(root, protocol)
         output.write(out, render.package(api, {"source": file.name, "sha256": pins.digest(data)}))
     except GenerateError as error:
         raise click.ClickException(str(error)) from None
+    finally:
+        gc.enable()
     click.echo(f"Wrote {out}: ACP v{protocol}, {len(api.methods)} methods, {len(api.classes) + len(api.aliases)} types")
+    if (likely := overlay.likely_version(root)) not in (None, protocol):
+        click.echo(f"Warning: these are the methods of ACP v{likely}; if so, pass --protocol {likely}", err=True)
+    if not (name := out.resolve().name).isidentifier() or keyword.iskeyword(name):
+        click.echo(f"Warning: an import statement cannot name {name!r}; rename the folder", err=True)
     if unmatched := sorted(set(api.unmatched)):
         listed = "\n  ".join([":", *unmatched]) if verbose else "; --verbose lists them"
         click.echo(f"Left out {len(unmatched)} overlay entries that match nothing in this schema{listed}", err=True)
