@@ -63,6 +63,41 @@ def test_each_kind_of_change_both_ways(tmp_path, change, forward, backward):
         assert code == line.startswith("BREAKING")
 
 
+COLOURS = {"enum": ["red", "blue"]}
+DRAW = record({"shape": ref("Shape"), "label": TEXT}, ["shape"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [
+        (
+            {"Dot": record({"colour": COLOURS})},
+            {},
+            "changed Dot.colour: Literal['red', 'blue'] | None = None -> Colour | None = None",
+        ),
+        ({}, {"Colour": TEXT}, "removed Colour: Literal['red']"),
+        ({}, method("shape/draw", "both", "Draw", DRAW), "changed shape_draw: side 'client' -> 'both'"),
+        ({"Id": TEXT}, {"Id": {"type": ["string", "null"]}}, "BREAKING added Id: None"),
+        ({"Id": TEXT}, {"Id": {"type": ["string", "integer"]}}, "BREAKING added Id: int"),
+        (
+            {"Id": record()},
+            {"Id": record(propertyNames={"not": {"const": "a"}})},
+            "BREAKING changed Id: now refuses the member 'a'",
+        ),
+    ],
+)
+def test_what_breaks_is_judged_by_the_values_and_not_their_spelling(tmp_path, old, new, line):
+    code, lines = diff(tmp_path, small(old), small(new))
+    assert line in lines
+    assert code == line.startswith("BREAKING")
+
+
+def test_the_version_is_told_from_the_methods(tmp_path):
+    login = method("auth/login", "agent", "Login", record(), record())
+    _, lines = diff(tmp_path, *(small(login, {"ToolCallUpdate": record({"title": kind})}) for kind in (TEXT, COLOURS)))
+    assert "str | UnsetType = UNSET ->" in lines[1]  # A patch in v2 alone.
+
+
 def test_prose_and_order_are_no_change(tmp_path):
     described = {name: node | {"description": "New words."} for name, node in reversed(small()["$defs"].items())}
     assert diff(tmp_path, small(), {"$defs": described}) == (0, ["No changes"])

@@ -5,7 +5,21 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from acpgen.codegen import python
-from acpgen.codegen.model import Alias, Api, Choice, Class, Field, ListOf, MapOf, Method, Named, Nullable, Scalar, Type
+from acpgen.codegen.model import (
+    Alias,
+    Api,
+    Choice,
+    Class,
+    Constant,
+    Field,
+    ListOf,
+    MapOf,
+    Method,
+    Named,
+    Nullable,
+    Scalar,
+    Type,
+)
 
 T = TypeVar("T")
 
@@ -58,14 +72,16 @@ def _essence(api: Api, type: Type) -> Type:
     """A type with plain aliases looked through, so that `str` is the same as an id."""
     if isinstance(type, Named) and type.name in api.aliases:
         first, *rest = api.aliases[type.name].members
-        return type if rest or isinstance(first, Choice) else _essence(api, first)
+        return type if rest else _essence(api, first)
     return replace(type, item=_essence(api, type.item)) if isinstance(type, ListOf | MapOf | Nullable) else type
 
 
 def _covers(old: Type, new: Type) -> bool:
-    """Whether `new` is `old` with, at most, looser limits or more constants."""
+    """Whether `new` is `old` with, at most, looser limits or more values of the same kind."""
     if isinstance(old, Choice) and isinstance(new, Choice):
-        return set(old.values) <= set(new.values)
+        return {*map(repr, old.values)} <= {*map(repr, new.values)}
+    if isinstance(old, Choice) and isinstance(new, Scalar):
+        return {*map(_constant_kind, old.values)} == {new.kind} and not new.limits
     if isinstance(old, Scalar | ListOf) and isinstance(new, Scalar | ListOf):
         before: dict[str, Any] = dict(old.limits)
         for key, limit in new.limits:
@@ -78,6 +94,30 @@ def _covers(old: Type, new: Type) -> bool:
     return old == new
 
 
+def _kind(type: Type) -> str:
+    """The JSON type of a type's values."""
+    if isinstance(type, Choice):
+        return _constant_kind(type.values[0])
+    return type.kind if isinstance(type, Scalar) else "array" if isinstance(type, ListOf) else "object"
+
+
+def _constant_kind(value: Constant) -> str:
+    return "string" if isinstance(value, str) else "boolean" if isinstance(value, bool) else "integer"
+
+
+def _rules(api: Api, cls: Class) -> set[str]:
+    """Which members may go together, in words."""
+
+    def name(wire: str) -> str:
+        return cls.fields[wire].name if wire in cls.fields else ascii(wire)
+
+    return {f"refuses the member {name(wire)}" for wire in cls.forbidden} | {
+        f"requires {name(each.other)}: {python.annotation(api, each.then)} "
+        f"when {name(each.key)} is {python.annotation(api, each.when)}"
+        for each in cls.conditions
+    }
+
+
 class _Comparison:
     def __init__(self, old: Api, new: Api) -> None:
         self.old, self.new = old, new
@@ -85,7 +125,8 @@ class _Comparison:
     def method(self, old: Method, new: Method) -> Iterator[Change]:
         for part in ("wire", "side", "params", "result"):
             if (before := getattr(old, part)) != (after := getattr(new, part)):
-                yield Change("Methods", "changed", f"{new.name}: {part} {before!a} -> {after!a}", True)
+                widened = part == "side" and before in ("agent", "client") and after == "both"
+                yield Change("Methods", "changed", f"{new.name}: {part} {before!a} -> {after!a}", not widened)
         for gate in new.gates:
             if gate.when is None and gate not in old.gates:
                 yield Change("Methods", "changed", f"{new.name}: now needs {gate.needs}")
@@ -110,7 +151,18 @@ class _Comparison:
                 text = f"{new.name}: {python.annotation(self.old, before)} -> {python.annotation(self.new, after)}"
                 yield Change("Types", "changed", text, not _covers(before, after))
 
-        return _each("Variants", variants(self.old, old), variants(self.new, new), limits)
+        before, after = variants(self.old, old), variants(self.new, new)
+        was, now = self.old.members(Named(old.name)), self.new.members(Named(new.name))
+        for change in _each("Variants", before, after, limits):
+            if change.verb == "removed" and len(now) == 1:
+                gone = _essence(self.old, before[change.text])
+                yield change._replace(breaks=not _covers(gone, _essence(self.new, now[0])))
+            elif change.verb == "added":
+                # Readers expect a new constant or a new object among others, but not a new kind of value.
+                kinds = {_kind(member) for member in self.new.members(after[change.text])}
+                yield change._replace(breaks=not kinds <= {_kind(member) for member in was})
+            else:
+                yield change
 
     def _class(self, old: Class, new: Class) -> Iterator[Change]:
         def fields(cls: Class) -> dict[str, Field]:
@@ -120,9 +172,9 @@ class _Comparison:
             yield Change("Types", "changed", f"{new.name}: tags {old.constants!a} -> {new.constants!a}", True)
         if old.open != new.open:
             yield Change("Types", "changed", f"{new.name}: `extra` {'added' if new.open else 'removed'}", old.open)
-        if (old.forbidden, old.conditions) != (new.forbidden, new.conditions):
-            stricter = not {*new.forbidden, *new.conditions} <= {*old.forbidden, *old.conditions}
-            yield Change("Types", "changed", f"{new.name}: which fields may go together", stricter)
+        before, after = _rules(self.old, old), _rules(self.new, new)
+        yield from (Change("Types", "changed", f"{new.name}: now {rule}", True) for rule in sorted(after - before))
+        yield from (Change("Types", "changed", f"{new.name}: no longer {rule}") for rule in sorted(before - after))
         for change in _each("Fields", fields(old), fields(new), lambda a, b: self._field(new.name, a, b)):
             required = change.verb == "added" and fields(new)[change.text].required
             yield change._replace(text=f"{change.text} (required)", breaks=True) if required else change

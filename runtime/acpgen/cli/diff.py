@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from acpgen.codegen import diff, schema
+from acpgen.codegen import diff, overlay, schema
 from acpgen.codegen.model import Api, GenerateError
 from acpgen.codegen.normalise import normalise
 
@@ -15,9 +15,12 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.argument("old", type=_FILE)
 @click.argument("new", type=_FILE)
 @click.option(
-    "--protocol", default=1, show_default=True, type=click.IntRange(1, 65535), metavar="N", help="The files' version."
+    "--protocol",
+    type=click.IntRange(1, 65535),
+    metavar="N",
+    help="The files' version, if their methods do not show it.",
 )
-def command(old: Path, new: Path, protocol: int) -> None:
+def command(old: Path, new: Path, protocol: int | None) -> None:
     """List what changed between two schema files, in Python names.
 
     Exits 1 if a change breaks users, and 2 if a file cannot be read as a schema.
@@ -25,7 +28,8 @@ def command(old: Path, new: Path, protocol: int) -> None:
 
     def read(path: Path, argument: str) -> Api:
         try:
-            return normalise(schema.load(path), protocol)
+            root = schema.load(path)
+            return normalise(root, protocol or overlay.likely_version(root) or 1)
         except GenerateError as error:
             raise click.BadParameter(str(error), param_hint=argument) from None
 
