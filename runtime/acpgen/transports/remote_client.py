@@ -82,6 +82,8 @@ class Target:
         return urllib.request.Request(re.sub("^ws", "http", self.place))
 
     def refused(self, status: int, body: bytes | bytearray) -> HttpStatusError:
+        if 300 <= status < 400:
+            body = b"redirects are not followed; check the URL's scheme, and whether it needs a slash at the end"
         return HttpStatusError(self.place, status, printable(body))
 
     def failed(self, what: str, error: BaseException) -> ConnectionClosed:
