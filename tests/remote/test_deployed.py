@@ -8,11 +8,13 @@ from importlib import import_module
 import anyio
 import hypercorn
 import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
 from acpgen.agent import Agent
 from acpgen.client import connect
 from acpgen.rpc import ConnectionClosed, Limits, RemoteError
-from acpgen.server import Endpoint, Refused, listen
+from acpgen.server import Endpoint, Refused, django_view, listen
 from acpgen.transports import http2_repairs, remote
 from tests.remote.support import INITIALIZE, Bare, bare, http_client, until
 from tests.support import raw_peer, request, response
@@ -167,3 +169,39 @@ async def test_a_forwarded_log_line_is_not_taken_for_the_answer_to_initialize():
 
     async with bare(Endpoint(handler=chatty)) as client:
         assert (await client.post(INITIALIZE)).json()["result"] == {"protocolVersion": 1}
+
+
+urlpatterns = []
+
+
+def blocking_middleware(get_response):
+    return lambda request: get_response(request)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_an_agent_in_django_can_call_blocking_code_after_its_first_request_is_over(anyio_backend):
+    """`sync_to_async` is how it reaches the ORM."""
+    from asgiref.sync import sync_to_async
+    from django.conf import settings
+    from django.core.asgi import get_asgi_application
+    from django.urls import path
+
+    in_django = Agent("in django")
+
+    @in_django.prompt
+    async def shout(turn):
+        await turn.say(await sync_to_async(turn.text.upper)())
+
+    middleware = [f"{__name__}.blocking_middleware"]
+    settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["127.0.0.1"], MIDDLEWARE=middleware, LOGGING_CONFIG=None)
+    urlpatterns.append(path("acp", django_view(in_django.asgi())))
+    async with on_hypercorn(get_asgi_application(), anyio_backend) as url, connect(url) as connected:
+        assert (await (await connected.new_session()).prompt("hi")).text == "HI"
+
+
+async def test_a_redirect_says_what_to_check(anyio_backend):
+    app = Starlette(routes=[Mount("/acp", agent.asgi())])
+    async with on_hypercorn(app, anyio_backend) as url:
+        with pytest.raises(ConnectionClosed, match=r"307 Temporary Redirect: redirects are not followed.*slash"):
+            async with connect(url):
+                pass

@@ -190,7 +190,7 @@ class Endpoint:
 
     async def _open(self, request: Request, message: bytes) -> Response:
         link = self._register(HttpLink(self._new_id(), request, self.limits))
-        detach(self._run, link)
+        detach(self._run, link, context=request.context)
         try:
             greeting = await link.greet(message)
         except BaseException:

@@ -1,6 +1,7 @@
 """HTTP requests and responses, in no framework's terms."""
 
 from collections.abc import AsyncIterator, Mapping
+from contextvars import Context
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,9 @@ class Request:
 
     caller: str | None = None
     """The authenticator's answer. None if the endpoint has no authenticator."""
+
+    context: Context | None = field(default=None, repr=False)
+    """For a framework's adapter: the context variables of an HTTP connection, if not this request's own."""
 
 
 Body = AsyncIterator[bytes]

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -49,7 +50,9 @@ def django_view(endpoint: Endpoint) -> Callable[[Any], Awaitable[Any]]:
             response = Refused(500, "this endpoint needs Django to run on ASGI, not WSGI").response()
         else:
             endpoint.hosts.notice(scope)
-            response = await _respond(endpoint, Request(native.method, asgi.read_headers(scope), native), scope)
+            # The request's context ties `sync_to_async`, and so the ORM, to a thread that ends with the request.
+            request = Request(native.method, asgi.read_headers(scope), native, context=Context())
+            response = await _respond(endpoint, request, scope)
         if response.events is None:
             return django.http.HttpResponse(response.body, status=response.status, headers=response.headers)
         chunks = _chunks(response.events)
