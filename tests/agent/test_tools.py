@@ -111,6 +111,23 @@ async def test_only_an_offered_yes_is_permission(version, outcome, allowed):
     assert (call["title"], call["kind"], "sessionUpdate" in call) == ("Delete", "delete", False)
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"result": {"outcome": {"outcome": "later"}}},
+        {"result": None},
+        {"error": {"code": -32601, "message": "Method not found"}},
+        {"error": {"code": -32800, "message": "Request cancelled"}},
+    ],
+)
+async def test_an_answer_that_is_no_choice_refuses_the_call_and_spares_the_turn(version, answer):
+    async with talking(agent_of(guarded), version) as wire:
+        call_id = await wire.begin("")
+        await wire.peer.send({"jsonrpc": "2.0", "id": (await wire.until_request(PERMISSION))["id"], **answer})
+        assert await wire.ending(call_id) == "end_turn"
+    assert (said(updates := wire.take()), statuses(updates)) == ("False", ["pending", "failed"])
+
+
 async def test_always_is_remembered_for_its_key_and_across_connections(version):
     agent = agent_of(guarded)
     async with talking(agent, version) as wire:

@@ -13,8 +13,9 @@ import msgspec
 
 from acpgen.agent.late import v2
 from acpgen.agent.peer import new_id
-from acpgen.rpc.errors import ConnectionClosed, UsageError
+from acpgen.rpc.errors import ConnectionClosed, ProtocolError, RemoteError, UsageError
 from acpgen.rpc.limits import MIB
+from acpgen.rpc.log import log
 
 if TYPE_CHECKING:
     from acpgen.agent.turns import Run
@@ -174,7 +175,11 @@ class Tool:
                 if remember is not None or kind.endswith("once")
             ]
             async with self._run.waiting_for_user():
-                chosen = await self._live.voice.ask_permission(self._call, description, options)
+                try:
+                    chosen = await self._live.voice.ask_permission(self._call, description, options)
+                except (RemoteError, ProtocolError) as error:
+                    log.warning("took a permission request as refused, as it ended in %s", type(error).__name__)
+                    chosen = None
                 await anyio.sleep(_CANCEL_MAY_FOLLOW if chosen is None else 0)
             kind = next((option.kind for option in options if option.option_id == chosen), "")
             allowed = kind.startswith("allow")
