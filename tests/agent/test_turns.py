@@ -1,6 +1,7 @@
 """The endings, ids, echoes and states that the library owns."""
 
 import logging
+import time
 import tracemalloc
 
 import anyio
@@ -139,6 +140,33 @@ async def test_cancelling_a_request_drops_a_held_prompt_and_ends_a_v1_turn(versi
                 await wire.result(call_id)
         await wire.cancel()
         assert said(await wire.turn("again")) == "again"
+
+
+@pytest.mark.parametrize(
+    ("version", "how"), [(1, "cancel"), (2, "cancel"), (1, "request"), (1, "disconnect"), (2, "disconnect")]
+)
+async def test_a_worker_thread_sees_every_kind_of_cancel(version, how):
+    seen = []
+
+    def work(turn):
+        seen.append(turn.cancelled)
+        anyio.from_thread.run(turn.say, "working")
+        deadline = time.monotonic() + 10
+        while not turn.cancelled and time.monotonic() < deadline:
+            time.sleep(0.001)
+        seen.append(turn.cancelled)
+        anyio.from_thread.run_sync(done.set)
+
+    done, agent = anyio.Event(), agent_of(lambda turn: anyio.to_thread.run_sync(work, turn))
+    async with talking(agent, version, limits=Limits(close_grace=0.05)) as wire:
+        call_id = await wire.begin("go")
+        await wire.until_update("agent_message_chunk")
+        if how != "disconnect":
+            withdrawal = notification("$/cancel_request", {"requestId": call_id})
+            await (wire.cancel() if how == "cancel" else wire.peer.send(withdrawal))
+            await done.wait()
+    await done.wait()
+    assert seen == [False, True]
 
 
 async def test_thoughts_and_tool_calls_split_messages(version):

@@ -45,7 +45,7 @@ class Turn(Asker, Generic[S]):
     @property
     def cancelled(self) -> bool:
         """For code that never awaits, such as a worker thread's. Other code is cancelled at its next await."""
-        return self._run.cancelled
+        return self._run.stopping
 
     # Messages
 

@@ -25,6 +25,7 @@ from acpgen.rpc.errors import (
     RpcError,
     UsageError,
 )
+from acpgen.rpc.jobs import Job, handling
 from acpgen.rpc.log import log_failure
 
 if TYPE_CHECKING:
@@ -98,6 +99,14 @@ class Run:
         self._inserted = self._open = False
         self._waits = 0
         self._scope = anyio.CancelScope()
+        self._request: anyio.CancelScope | None = None
+
+    @property
+    def stopping(self) -> bool:
+        """Whether anything has cancelled it: also `$/cancel_request`, or the end of the connection. For any thread."""
+        with suppress(RuntimeError):  # Outside its own thread, trio raises this in place of saying no.
+            return self.cancelled or (self._request is not None and self._request.cancel_called)
+        return False
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -138,6 +147,8 @@ class Run:
         live = self.live
         live.turns.running = self
         self._open = True
+        if isinstance(job := handling.get(), Job):
+            self._request = job.scope
         try:
             await live.post(live.voice.echo(self._message))
             await live.report(v2.RunningStateUpdate())
