@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import anyio
 import pytest
 
-from tests.agent.wire import CWD, Refused, agent_of, dialogue, said, states, statuses, talking, text
+from tests.agent.wire import CWD, Refused, agent_of, dialogue, of_kind, said, states, statuses, talking, text
 
 
 @dataclass
@@ -102,6 +102,29 @@ class SessionsOnAStore:
             refusal = await wire.refusal("session/prompt", sessionId=wire.session, prompt=[text("hi")])
             assert (refusal.code, refusal.data) == (-32002, {"sessionId": wire.session})
             assert wire.take() == []
+
+    async def test_requests_sent_without_waiting_take_effect_in_order(self, store, version):
+        async with talking(counter(store), version) as wire:
+            await wire.start("session/close", sessionId=wire.session)
+            too_early = await wire.begin("closed")
+            await wire.start("session/resume", sessionId=wire.session, cwd=CWD, mcpServers=[])
+            await wire.begin("wait")
+            await wire.cancel()
+            assert await wire.ending(await wire.begin("last")) == "end_turn"
+            with pytest.raises(Refused, match="-32002"):
+                await wire.result(too_early)
+            assert dialogue(await wire.load())[-2] == ("user", "last")
+
+    async def test_a_replay_brings_the_title_back(self, store, version):
+        async def replayed():
+            return [update["title"] for update in of_kind(await wire.load(), "session_info_update")]
+
+        async with talking(agent_of(lambda turn: turn.session.set_title(turn.text), store=store), version) as wire:
+            await wire.turn("The agent's")
+            assert await replayed() == ["The agent's"]
+            await wire.call("session/close", sessionId=wire.session)
+            await wire.call("session/set_title", sessionId=wire.session, title="The user's")
+            assert (await replayed())[-1] == "The user's"
 
     async def test_unknown_sessions(self, store, version):
         async with talking(counter(store), version) as wire:

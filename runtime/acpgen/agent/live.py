@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from acpgen.agent.sessions import Sessions
 
 _SAVE_INTERVAL = 1.0
-_NOT_HISTORY = (v2.Notice, v2.AvailableCommandsUpdate, v2.SessionInfoUpdate)
+_NOT_HISTORY = (v2.Notice, v2.AvailableCommandsUpdate)
 _WHOLE: dict[type, Any] = {
     v2.UserMessageChunk: v2.UserMessage,
     v2.AgentMessageChunk: v2.AgentMessage,
@@ -207,6 +207,8 @@ class Live:
                 await tell(update)
         for tool_call_id in sorted(unfinished - self._unfinished):  # The process that ran them was killed.
             await tell(v2.ToolCallUpdate(tool_call_id=tool_call_id, status="failed"))
+        if self.record.user_title:
+            await tell(v2.SessionInfoUpdate(title=self.record.user_title))
 
     # Life
 

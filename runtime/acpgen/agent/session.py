@@ -91,7 +91,7 @@ class Session(Generic[S]):
         record.title = as_title(title) or None
         await self._live.save()
         if record.user_title is None:
-            await self._live.send(v2.SessionInfoUpdate(title=record.title))
+            await self.send(v2.SessionInfoUpdate(title=record.title))
 
     async def send(self, update: v2.SessionUpdate) -> None:
         """Send any v2 update, during a turn or between turns, and keep it in the history.

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
@@ -19,6 +20,7 @@ from acpgen.agent.service import invalid
 from acpgen.agent.session import as_title
 from acpgen.agent.store import SessionLost, SessionNotFound, SessionRecord
 from acpgen.agent.voice import Voice
+from acpgen.rpc.backend import Bell
 from acpgen.rpc.errors import Code, RpcError
 from acpgen.rpc.jobs import after_response
 
@@ -55,10 +57,10 @@ class Sessions:
         self.warned: set[str] = set()
         self._store = declared.store
         self._owner = peer.caller
-        self._busy: set[str] = set()
-        self._freed = peer.connection.backend.bell()
+        self._lines: dict[str, deque[Bell]] = {}
 
-    def active(self, session_id: str) -> Live:
+    async def active(self, session_id: str) -> Live:
+        await self._after_earlier(session_id)
         live = self.open.get(session_id)
         if live is None or live.closing:
             raise SessionNotFound(session_id)
@@ -168,11 +170,11 @@ class Sessions:
         if live := self.declared.open_sessions.get((get_ident(), session_id)):
             live.record.user_title = title
         if (live := self.open.get(session_id)) and not live.closing:
-            await live.send(v2.SessionInfoUpdate(title=title))
+            await live.post(live.voice.translate(v2.SessionInfoUpdate(title=title)))
         return title
 
     async def configure(self, session_id: str, option_id: str, value: object) -> Live:
-        live = self.active(session_id)
+        live = await self.active(session_id)
         if (option := self.declared.options.get(option_id)) is None:
             raise invalid("the agent has no such option")
         if not (isinstance(value, str | bool) and option.allows(value)):
@@ -180,8 +182,11 @@ class Sessions:
         await live.configure(option_id, value)
         return live
 
-    def cancel(self, session_id: str) -> None:
+    async def cancel(self, session_id: str) -> None:
         if live := self.open.get(session_id):
+            live.turns.cancel()
+        # Prompts that wait behind a resume came before this too.
+        if await self._after_earlier(session_id) and (live := self.open.get(session_id)):
             live.turns.cancel()
 
     async def close_all(self) -> None:
@@ -194,15 +199,26 @@ class Sessions:
 
     @asynccontextmanager
     async def _alone(self, session_id: str) -> AsyncIterator[None]:
-        """Resume, close and delete take turns on a session."""
-        while session_id in self._busy:
-            await self._freed.wait()
-        self._busy.add(session_id)
+        """Resume, close and delete take turns on a session, in the order of their arrival."""
+        line = self._lines.setdefault(session_id, deque())
+        line.append(mine := self.peer.connection.backend.bell())
         try:
+            while line[0] is not mine:
+                await mine.wait()
             yield
         finally:
-            self._busy.remove(session_id)
-            self._freed.ring()
+            line.remove(mine)
+            if line:
+                line[0].ring()
+            else:
+                del self._lines[session_id]
+
+    async def _after_earlier(self, session_id: str) -> bool:
+        """Wait for any resume, close or delete whose answer the client has not waited for. True if there was one."""
+        if session_id not in self._lines:
+            return False
+        async with self._alone(session_id):
+            return True
 
     async def _find(self, session_id: str) -> SessionRecord | None:
         return await self._store.get(session_id, self._owner) if _ID.fullmatch(session_id) else None

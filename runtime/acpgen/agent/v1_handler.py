@@ -128,7 +128,7 @@ class AgentHandler(v1.Agent):
         return cast("V1Voice", live.voice)
 
     async def session_prompt(self, params: v1.PromptRequest) -> v1.PromptResponse:
-        live = (await self._service.admit(recheck=False)).active(params.session_id)
+        live = await (await self._service.admit(recheck=False)).active(params.session_id)
         run = live.turns.submit(_lift(params.prompt, list[v2.ContentBlock]), None, params.meta)
         await run.insert()
         if isinstance(ending := await run.play(), RpcError):
@@ -136,7 +136,7 @@ class AgentHandler(v1.Agent):
         return v1.PromptResponse(stop_reason=ending)
 
     async def session_cancel(self, params: v1.CancelNotification) -> None:
-        self._service.sessions.cancel(params.session_id)
+        await self._service.sessions.cancel(params.session_id)
 
 
 def _lift(value: Any, hint: Any) -> Any:

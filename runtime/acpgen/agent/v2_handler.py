@@ -110,7 +110,7 @@ class AgentHandler(v2.Agent):
         return v2.SetSessionConfigOptionResponse(config_options=_offers(live)["config_options"])
 
     async def session_prompt(self, params: v2.PromptRequest) -> v2.PromptResponse:
-        live = (await self._service.admit(recheck=False)).active(params.session_id)
+        live = await (await self._service.admit(recheck=False)).active(params.session_id)
         if not params.prompt:
             raise invalid("the prompt is empty")
         if any(isinstance(block, v2.OtherContentBlock) for block in params.prompt):  # DEC-4
@@ -122,15 +122,15 @@ class AgentHandler(v2.Agent):
         return v2.PromptResponse(message_id=message_id)
 
     async def tool_call_cancel(self, params: v2.CancelToolCallRequest) -> v2.CancelToolCallResponse:
-        self._service.sessions.active(params.session_id)
+        await self._service.sessions.active(params.session_id)
         raise invalid("no such tool call can be cancelled")  # TURN-13
 
     async def terminal_cancel(self, params: v2.CancelTerminalRequest) -> v2.CancelTerminalResponse:
-        self._service.sessions.active(params.session_id)
+        await self._service.sessions.active(params.session_id)
         raise invalid("no such terminal can be cancelled")
 
     async def session_cancel(self, params: v2.CancelSessionNotification) -> None:
-        self._service.sessions.cancel(params.session_id)
+        await self._service.sessions.cancel(params.session_id)
 
 
 def _offers(live: "Live") -> dict[str, Any]:
