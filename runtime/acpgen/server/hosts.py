@@ -6,8 +6,8 @@ an event stream never does. So connections run in detached tasks, and we ask the
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from contextvars import Context, copy_context
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import Context, copy_context
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
