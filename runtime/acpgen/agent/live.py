@@ -12,8 +12,9 @@ from acpgen import v2
 from acpgen.agent.journal import Chunk, Journal, Stream, Update
 from acpgen.agent.session import Session
 from acpgen.agent.store import Entry, SessionLost, SessionRecord, StoreError
+from acpgen.agent.tool import FINAL
 from acpgen.agent.turns import Turns
-from acpgen.agent.voice import FINAL, Voice
+from acpgen.agent.voice import Voice
 from acpgen.rpc import codec
 from acpgen.rpc.errors import CapabilityError, EncodeError, UsageError
 from acpgen.rpc.log import log, log_failure

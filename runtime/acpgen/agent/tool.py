@@ -24,6 +24,9 @@ ToolKind = Literal["read", "edit", "delete", "move", "search", "execute", "think
 Location = str | os.PathLike[str] | tuple[str | os.PathLike[str], int]
 """A path, or a path and a line counted from 1."""
 
+FINAL = ("completed", "failed", "cancelled")
+"""The statuses of a tool call that has ended."""
+
 _CHOICES = {
     "allow": ("Allow", "allow_once"),
     "allow_always": ("Always allow", "allow_always"),

@@ -1,6 +1,7 @@
 """The agent's v1 surface. Requests are lifted to v2's types, in which the rest of the layer works (MAP-1 to MAP-4)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
@@ -129,7 +130,7 @@ class AgentHandler(v1.Agent):
 
     async def session_prompt(self, params: v1.PromptRequest) -> v1.PromptResponse:
         live = await (await self._service.admit(recheck=False)).active(params.session_id)
-        run = live.turns.submit(_lift(params.prompt, list[v2.ContentBlock]), None, params.meta)
+        run = live.turns.submit(_lift_prompt(params.prompt), None, params.meta)
         await run.insert()
         if isinstance(ending := await run.play(), RpcError):
             raise ending
@@ -139,16 +140,25 @@ class AgentHandler(v1.Agent):
         await self._service.sessions.cancel(params.session_id)
 
 
-def _lift(value: Any, hint: Any) -> Any:
+@contextmanager
+def _lifting() -> Iterator[None]:
     try:
-        return codec.decode(codec.encode(value), hint)
+        yield
     except DecodeError as error:
         raise invalid_params(error) from None
 
 
+def _lift_prompt(prompt: Sequence[v1.ContentBlock]) -> "list[v2.ContentBlock]":
+    from acpgen.agent.twins import lift_block
+
+    with _lifting():
+        return [*map(lift_block, prompt)]
+
+
 def _servers(servers: Sequence[v1.McpServer]) -> "list[v2.McpServer]":
     """SSE servers have no v2 form. They are not advertised, so the runtime has refused them."""
-    return [_lift({"type": "stdio", **codec.to_wire(server)}, v2.McpServer) for server in servers]
+    with _lifting():
+        return [codec.from_wire({"type": "stdio", **codec.to_wire(server)}, v2.McpServer) for server in servers]
 
 
 def _offers(live: "Live") -> dict[str, Any]:

@@ -5,7 +5,7 @@ What v1 cannot express raises CapabilityError. The little that is withheld or lo
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import msgspec
@@ -14,11 +14,11 @@ from msgspec import UNSET
 from acpgen import v1, v2
 from acpgen.agent.declared import MODE
 from acpgen.agent.journal import Update
-from acpgen.agent.tool import CommandResult, Edit
+from acpgen.agent.tool import FINAL, CommandResult, Edit
+from acpgen.agent.twins import cannot_express, lower_block, lowered
 from acpgen.agent.v1_terminal import run_in_terminal
-from acpgen.agent.voice import FINAL, Messages, Voice, commands
+from acpgen.agent.voice import Messages, Voice, commands
 from acpgen.rpc import codec
-from acpgen.rpc.errors import CapabilityError, DecodeError
 from acpgen.rpc.limits import MIB
 from acpgen.rpc.log import log
 
@@ -35,8 +35,6 @@ _SAME_FORM = (v2.SessionInfoUpdate, v2.Notice, v2.CompactionUpdate, v2.Compactio
 _SESSION_MESSAGES = (v2.SessionMessage, v2.SessionMessageChunk)
 _STATUSES = {"paused": "in_progress", "cancelled": "failed"}
 _MAIN = "main"
-_COPIED = 4096
-"""Larger media data is handed over as it is, and not converted through JSON."""
 
 _ALWAYS_RESENT = 4096
 """v1 resends a tool call's whole content to add to it. Past this size, that waits for it to double or for a pause."""
@@ -51,37 +49,15 @@ class _Shown(msgspec.Struct):
     sent_size: int = 0
 
 
-def _refuse(what: str) -> NoReturn:
-    raise CapabilityError(f"ACP v1 cannot express {what}: check turn.version first")
-
-
-def _as(hint: Any, value: Any, what: str) -> Any:
-    """A v2 value as the v1 type of the same wire form."""
-    try:
-        return codec.decode(codec.encode(value), hint)
-    except DecodeError:
-        _refuse(what)
-
-
-def _block(block: v2.ContentBlock) -> v1.ContentBlock:
-    if isinstance(block, v2.TextContent) and block.annotations is None:
-        return v1.TextContent(text=block.text, meta=block.meta)
-    if isinstance(block, v2.ImageContent | v2.AudioContent) and len(block.data) > _COPIED:
-        media = _block(msgspec.structs.replace(block, data=""))
-        return msgspec.structs.replace(media, data=block.data)
-    lowered: v1.ContentBlock = _as(v1.ContentBlock, block, "this kind of content")
-    return lowered
-
-
 def _tool_content(content: v2.ToolCallContent) -> v1.ToolCallContent:
     match content:
         case v2.Content():
-            return v1.Content(content=_block(content.content), meta=content.meta)
+            return v1.Content(content=lower_block(content.content), meta=content.meta)
         case v2.SessionReference():
             return v1.SessionReference(session_id=content.session_id, meta=content.meta)
         case v2.Diff():
-            _refuse("a patch; tool.diff takes old and new text")  # MAP-8
-    _refuse("an agent's terminal, or custom tool content")  # MAP-9
+            raise cannot_express("a patch; tool.diff takes old and new text")  # MAP-8
+    raise cannot_express("an agent's terminal, or custom tool content")  # MAP-9
 
 
 class V1Voice(Voice):
@@ -110,7 +86,7 @@ class V1Voice(Voice):
 
     def translate(self, update: Update) -> Messages:
         if not (self._replaying or self._live.turns.running or isinstance(update, _BETWEEN_TURNS)):
-            _refuse("content between turns")
+            raise cannot_express("content between turns")
         match update:
             case v2.AgentMessageChunk() | v2.AgentThoughtChunk() | v2.UserMessageChunk():
                 return self._chunks(update, [update.content])
@@ -125,18 +101,18 @@ class V1Voice(Voice):
                 return self._append(update.tool_call_id, diff)
             case v2.AgentMessage() | v2.AgentThought() | v2.UserMessage():
                 if (_CHUNKS[type(update)], update.message_id) in self._messages:  # MAP-5
-                    _refuse("a change to a message that has been sent")
+                    raise cannot_express("a change to a message that has been sent")
                 return self._chunks(update, update.content or ())
             case v2.PlanUpdate() | v2.PlanRemoved():
                 return self._plan(update)
             case v2.UsageUpdate():
                 return self._merge_usage(update)
             case v2.AvailableCommandsUpdate():
-                listed = _as(list[v1.AvailableCommand], update.available_commands, "these commands")
+                listed = lowered(update.available_commands, list[v1.AvailableCommand], "these commands")
                 return self._wrap(v1.AvailableCommandsUpdate(available_commands=listed, meta=update.meta))
         if not isinstance(update, _SAME_FORM + _SESSION_MESSAGES):
-            _refuse(type(update).__name__)
-        messages = self._wrap(_as(v1.SessionUpdate, update, f"this {type(update).__name__}"))
+            raise cannot_express(type(update).__name__)
+        messages = self._wrap(lowered(update, v1.SessionUpdate, f"this {type(update).__name__}"))
         if self._client.supports(self.method, messages[0]):
             return messages
         self._warn(f"{type(update).__name__}, as it did not opt in")  # MAP-13
@@ -144,7 +120,7 @@ class V1Voice(Voice):
 
     def _chunks(self, update: Any, blocks: Sequence[v2.ContentBlock]) -> Messages:
         kind, message_id = _CHUNKS[type(update)], update.message_id
-        chunks = [kind(content=_block(block), message_id=message_id, meta=update.meta or None) for block in blocks]
+        chunks = [kind(content=lower_block(block), message_id=message_id, meta=update.meta or None) for block in blocks]
         if chunks:
             self._messages.add((kind, message_id))
         return self._wrap(*chunks)
@@ -160,11 +136,13 @@ class V1Voice(Voice):
         if None in fields.values():
             self._warn("that a field of a tool call was cleared")
         if "status" in fields:
-            fields["status"] = _as(v1.ToolCallStatus, _STATUSES.get(fields["status"], fields["status"]), "this status")
+            fields["status"] = lowered(
+                _STATUSES.get(fields["status"], fields["status"]), v1.ToolCallStatus, "this status"
+            )
         if "kind" in fields:
-            fields["kind"] = _as(v1.ToolKind, fields["kind"], "this kind of tool")
+            fields["kind"] = lowered(fields["kind"], v1.ToolKind, "this kind of tool")
         if "locations" in fields:
-            fields["locations"] = _as(list[v1.ToolCallLocation], fields["locations"], "these locations")
+            fields["locations"] = lowered(fields["locations"], list[v1.ToolCallLocation], "these locations")
         if "content" in fields:
             fields["content"] = [_tool_content(item) for item in fields["content"]]
         return fields
@@ -173,7 +151,7 @@ class V1Voice(Voice):
         call_id, fields = update.tool_call_id, self._tool_fields(update)
         first = call_id not in self._tools
         if first and not fields.get("title") and update.title != "":
-            _refuse("a tool call with no title")
+            raise cannot_express("a tool call with no title")
         behind = self._behind.pop(call_id, None)
         if first or "content" in fields:
             self._tools[call_id] = _Shown(list(fields.get("content", ())))
@@ -185,7 +163,7 @@ class V1Voice(Voice):
 
     def _append(self, call_id: str, item: v1.ToolCallContent) -> Messages:
         if (shown := self._tools.get(call_id)) is None:
-            _refuse("content for a tool call that has not begun, or that ended in an earlier turn")
+            raise cannot_express("content for a tool call that has not begun, or that ended in an earlier turn")
         shown.items.append(item)
         shown.size += len(codec.encode(item))
         if shown.size <= _ALWAYS_RESENT or shown.size >= 2 * shown.sent_size:
@@ -228,20 +206,20 @@ class V1Voice(Voice):
             kept = [entry for entry in plan.entries if entry.status != "cancelled"]
             if len(kept) < len(plan.entries):
                 self._warn("the cancelled steps of a plan")
-            entries = _as(list[v1.PlanEntry], kept, "these plan entries")
+            entries = lowered(kept, list[v1.PlanEntry], "these plan entries")
             if plan.plan_id == _MAIN:
                 return self._wrap(v1.Plan(entries=entries, meta=update.meta))
             update = v2.PlanUpdate(plan=msgspec.structs.replace(plan, entries=kept), meta=update.meta)
         if self._offers.plan is None:
-            _refuse(f"to this client any plan but a list with the id {_MAIN!r}")
-        return self._wrap(_as(v1.SessionUpdate, update, "this kind of plan"))
+            raise cannot_express(f"to this client any plan but a list with the id {_MAIN!r}")
+        return self._wrap(lowered(update, v1.SessionUpdate, "this kind of plan"))
 
     def _merge_usage(self, update: v2.UsageUpdate) -> Messages:
         """MAP-13."""
         self._usage |= codec.to_wire(update)
         if self._usage.get("used") is None or self._usage.get("size") is None:
             return ()
-        return self._wrap(_as(v1.UsageUpdate, self._usage, "this usage"))
+        return self._wrap(lowered(self._usage, v1.UsageUpdate, "this usage"))
 
     # What the library says (MAP-2, MAP-3, MAP-11)
 
@@ -296,7 +274,7 @@ class V1Voice(Voice):
         answer = await self._client.session_request_permission(
             session_id=self._id,
             tool_call=v1.ToolCallUpdate(**self._tool_fields(call), content=(shown and shown.items) or None),
-            options=_as(list[v1.PermissionOption], options, "these options"),
+            options=lowered(options, list[v1.PermissionOption], "these options"),
         )
         return answer.outcome.option_id if isinstance(answer.outcome, v1.SelectedPermissionOutcome) else None
 

@@ -12,8 +12,6 @@ from acpgen.rpc.method import Notification
 if TYPE_CHECKING:
     from acpgen.agent.live import Live
 
-FINAL = ("completed", "failed", "cancelled")
-
 Messages = Sequence[Any]
 """The params of `session/update` notifications, in the connection's version."""
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import anyio
 
 from acpgen import v1, v2
+from acpgen.agent.twins import recast
 from acpgen.client.dialects import V1, V2
 from acpgen.client.handlers import V1Handler, V2Handler
-from acpgen.client.lifting import recast
 from acpgen.client.session import McpServer, Session, Setup, StrPath, absolute, missing_is_fine
 from acpgen.client.settings import Settings
 from acpgen.client.sign_in import Command, SignInRequired, sign_in_at_terminal

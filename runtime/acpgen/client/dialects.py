@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from acpgen import v1, v2
+from acpgen.agent.twins import lower_block, lowered, recast
 from acpgen.client import lifting
-from acpgen.client.lifting import recast
 from acpgen.client.permissions import Permission
 from acpgen.client.records import Message, ToolCall
 from acpgen.client.turns import Run
 from acpgen.client.view import Changes, View
 from acpgen.rpc import codec
-from acpgen.rpc.errors import CapabilityError, Code, DecodeError, ProtocolError, RemoteError
+from acpgen.rpc.errors import CapabilityError, Code, ProtocolError, RemoteError
 
 if TYPE_CHECKING:
     from acpgen.client.session import McpServer, Session, Setup
@@ -133,7 +133,7 @@ class V1:
         given = {name: value for name in setup.__struct_fields__ if (value := getattr(setup, name))}
         given["mcp_servers"] = [_mcp_server(server) for server in setup.mcp_servers]
         if setup.system_prompt is not None:
-            given["system_prompt"] = _lowered(setup.system_prompt, v1.SystemPrompt, "this system prompt")
+            given["system_prompt"] = lowered(setup.system_prompt, v1.SystemPrompt, "this system prompt")
         return given
 
     async def new(self, setup: "Setup") -> v1.NewSessionResponse:
@@ -171,7 +171,7 @@ class V1:
     async def run(self, run: Run) -> Ending:
         """The request is the turn. The echo and the states that v2 would send are made up around it (MAP-3)."""
         session, changes = run.session, run.changes
-        blocks = [_lowered(block, v1.ContentBlock, "this content block") for block in run.prompt.content]
+        blocks = [*map(lower_block, run.prompt.content)]
         request = v1.PromptRequest(session_id=session.id, prompt=blocks)
         if not self.stubs.supports(v1.methods.SESSION_PROMPT, request):
             await self.stubs.call(v1.methods.SESSION_PROMPT, request)  # This raises, and names the capability.
@@ -201,16 +201,7 @@ class V1:
         return state, changes
 
 
-def _lowered(value: Any, hint: Any, what: str) -> Any:
-    if type(value) is v2.TextContent and value.annotations is None:
-        return v1.TextContent(text=value.text, meta=value.meta)
-    try:
-        return recast(value, hint)
-    except DecodeError as error:
-        raise CapabilityError(f"the agent speaks ACP v1, which cannot express {what}: {error}") from None
-
-
 def _mcp_server(server: "McpServer") -> Any:
     """v1 requires the lists that v2 lets one leave out (MAP-1)."""
     lists: dict[str, Any] = {"args": [], "env": [], "headers": []}
-    return _lowered(lists | codec.to_wire(server), v1.McpServer, "this MCP server")
+    return lowered(lists | codec.to_wire(server), v1.McpServer, "this MCP server")

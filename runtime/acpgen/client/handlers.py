@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from acpgen import v1, v2
+from acpgen.agent.twins import recast
 from acpgen.client import lifting
-from acpgen.client.lifting import recast
 from acpgen.client.session import Session
 from acpgen.rpc import codec
 from acpgen.rpc.errors import DecodeError

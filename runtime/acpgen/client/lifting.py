@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from acpgen import v1, v2
+from acpgen.agent.twins import lift_block, recast
 from acpgen.rpc import codec
 
 _TextV1, _TextV2 = v1.TextContent, v2.TextContent
@@ -15,15 +16,8 @@ _CHUNKS: dict[type, Callable[..., v2.SessionUpdate]] = {
     v1.AgentMessageChunk: v2.AgentMessageChunk,
     v1.AgentThoughtChunk: v2.AgentThoughtChunk,
 }
-_TWINS: dict[type, Any] = {_TextV1: _TextV2, v1.ImageContent: v2.ImageContent, v1.AudioContent: v2.AudioContent}
-"""Blocks that can be large, and whose members can be copied across without going through JSON."""
 _V1_DIFF = "acpgen/v1"
 _numbers = count(1)
-
-
-def recast(value: Any, hint: Any) -> Any:
-    """A value as the other version's type, where both have the same JSON."""
-    return codec.decode(codec.encode(value), hint)
 
 
 def new_message_id() -> str:
@@ -54,7 +48,7 @@ class Lifter:
         block = update.content
         if type(block) is _TextV1 and block.annotations is None and block.meta is None and update.meta is None:
             return self._chunk(message_id=self._message_id, content=_TextV2(text=block.text))
-        return self._chunk(message_id=self._message_id, content=_block(block), meta=update.meta)
+        return self._chunk(message_id=self._message_id, content=lift_block(block), meta=update.meta)
 
     def _other(self, update: v1.SessionUpdate) -> v2.SessionUpdate:
         lifted: v2.SessionUpdate
@@ -126,12 +120,6 @@ class Lifter:
         return v2.ConfigOptionUpdate(config_options=[mode, *self._options])
 
 
-def _block(block: v1.ContentBlock) -> v2.ContentBlock:
-    twin = _TWINS.get(type(block)) if block.annotations is None else None
-    lifted: v2.ContentBlock = twin(**asdict(block)) if twin else recast(block, v2.ContentBlock)
-    return lifted
-
-
 def _tool_fields(call: v1.ToolCall | v1.ToolCallUpdateFields, *, clear: bool = False) -> dict[str, Any]:
     """In v1 a null changes nothing, where in v2 it would clear (MAP-6)."""
     fields = asdict(call)
@@ -148,7 +136,7 @@ def _tool_fields(call: v1.ToolCall | v1.ToolCallUpdateFields, *, clear: bool = F
 
 def _tool_content(item: v1.ToolCallContent) -> v2.ToolCallContent:
     if isinstance(item, v1.Content):
-        return v2.Content(content=_block(item.content), meta=item.meta)
+        return v2.Content(content=lift_block(item.content), meta=item.meta)
     if isinstance(item, v1.Diff):
         change = v2.AddDiffChange if item.old_text is None else v2.ModifyDiffChange
         texts = {_V1_DIFF: {"oldText": item.old_text, "newText": item.new_text}}

@@ -9,6 +9,7 @@ from msgspec import UNSET
 from msgspec.structs import asdict
 
 from acpgen import v2
+from acpgen.agent.tool import FINAL
 from acpgen.rpc.log import log
 
 Role = Literal["user", "agent", "thought", "session"]
@@ -140,7 +141,7 @@ class ToolCall(Record):
 
     @property
     def finished(self) -> bool:
-        return self.status in ("completed", "failed", "cancelled")
+        return self.status in FINAL
 
     @property
     def text(self) -> str:

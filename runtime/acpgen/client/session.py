@@ -13,7 +13,8 @@ import anyio
 import msgspec
 
 from acpgen import v1, v2
-from acpgen.client.lifting import Lifter, recast
+from acpgen.agent.twins import recast
+from acpgen.client.lifting import Lifter
 from acpgen.client.permissions import Permission, decide
 from acpgen.client.records import FOLD_AT
 from acpgen.client.stream import ROOM, Backlog, Stream

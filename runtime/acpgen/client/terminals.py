@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 import anyio
 
 from acpgen import v1, v2
+from acpgen.agent.twins import recast
 from acpgen.client.files import Routes, confine
-from acpgen.client.lifting import recast
 from acpgen.rpc.errors import Code, ProcessError, RpcError
 from acpgen.rpc.framing import LineReader
 from acpgen.rpc.limits import MIB
