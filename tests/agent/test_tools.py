@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import Literal
 
 import anyio
@@ -359,3 +360,17 @@ async def test_forms_and_pages_need_the_clients_support(version):
         assert said(await wire.turn("go")) == "True"
     [asked] = wire.requests("elicitation/create")
     assert wire.requests("elicitation/complete") == [{"elicitationId": asked["elicitationId"]}]
+
+
+async def test_a_lone_string_or_path_is_a_list_of_one(version):
+    async def reply(turn):
+        await turn.plan("Look")
+        async with turn.tool("Read", locations=PurePosixPath("a")) as tool:
+            await tool.update(locations="bc")
+
+    async with talking(agent_of(reply), version) as wire:
+        updates = await wire.turn("")
+    [plan] = of_kind(updates, "plan", "plan_update")
+    assert [entry["content"] for entry in plan.get("plan", plan)["entries"]] == ["Look"]
+    places = [update["locations"] for update in updates if "locations" in update]
+    assert places == [[{"path": "/work/a"}], [{"path": "/work/bc"}]]

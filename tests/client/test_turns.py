@@ -403,6 +403,27 @@ async def test_the_newest_version_is_chosen_unless_files_need_v1():
             assert agent.protocol == expected
 
 
+async def test_a_lone_folder_is_not_taken_letter_by_letter(tmp_path):
+    async with checked(demo, files=True) as agent:
+        session = await agent.new_session(tmp_path / "a", additional_directories=str(tmp_path / "b"))
+        assert session.folders == [str(tmp_path / "a"), str(tmp_path / "b")]
+        await session.close()
+        session = await agent.resume_session(session.id, tmp_path / "a", additional_directories=tmp_path / "c")
+        assert session.folders == [str(tmp_path / "a"), str(tmp_path / "c")]
+
+
+async def test_arguments_of_the_wrong_kind_are_named(protocol):
+    with pytest.raises(UsageError, match="each kind as an argument"):
+        allow_kinds(["read"])
+    with pytest.raises(UsageError, match="the folders are the session's"):
+        await connect(demo, files="/work").__aenter__()
+    async with checked(demo, protocol=protocol) as agent:
+        session = await agent.new_session()
+        for content in (b"Hello", ["Hello", {"type": "text"}], None):
+            with pytest.raises(UsageError, match="give text or a content block"):
+                await session.prompt(content)
+
+
 async def test_a_command_that_fails_is_explained():
     with pytest.raises(ProcessError, match="cannot start 'no-such-agent'"):
         async with connect("no-such-agent --acp"):

@@ -8,7 +8,7 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from acpgen.agent.declared import MODE, Command, Declared, Login, Option, Reply
+from acpgen.agent.declared import MODE, Command, Declared, Login, Option, Reply, as_list
 from acpgen.agent.memory import MemoryStore
 from acpgen.agent.peer import Peer
 from acpgen.agent.session import S, Session
@@ -58,6 +58,8 @@ class Agent(Generic[S]):
         if not (store is None or isinstance(store, Store)):
             raise UsageError("store must be a Store, such as acpgen.agent.sql.SqlStore(path)")
         self._protocols = sorted(_among("protocols", protocols, 1, 2))
+        if not self._protocols:
+            raise UsageError("protocols must name at least one version")
         self._declared = Declared(
             name=name,
             version=version,
@@ -151,7 +153,7 @@ class Agent(Generic[S]):
         description: str | None = None,
     ) -> None:
         """Declare a sign-in for which the client runs this program in a terminal, with `args`. It needs `signed_in`."""
-        _add("login", self._declared.logins, method_id, Login(name, description, None, args, env or {}))
+        _add("login", self._declared.logins, method_id, Login(name, description, None, as_list(args), env or {}))
 
     def signed_in(self, function: Callable[[Peer], Awaitable[bool]]) -> Callable[[Peer], Awaitable[bool]]:
         """Declare the check for stored credentials. Without one, each connection must log in."""

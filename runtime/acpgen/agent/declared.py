@@ -1,7 +1,8 @@
 """What the author of an agent has declared. Capabilities are derived from it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import msgspec
 
@@ -14,11 +15,18 @@ if TYPE_CHECKING:
     from acpgen.agent.session import Session
     from acpgen.agent.turn import Turn
 
+T = TypeVar("T")
+
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
 Reply = Awaitable[StopReason | None]
 
 MODE = "mode"
 """The id of the config option that v1 also shows as the session's mode (MAP-11)."""
+
+
+def as_list(given: Iterable[T]) -> list[T]:
+    """A lone string or path is one item. A string passes type checks as a list, and would be taken letter by letter."""
+    return [cast(T, given)] if isinstance(given, str | PathLike) else list(given)
 
 
 class Command(msgspec.Struct):

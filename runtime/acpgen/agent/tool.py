@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import anyio
 import msgspec
 
+from acpgen.agent.declared import as_list
 from acpgen.agent.late import v2
 from acpgen.agent.peer import new_id
 from acpgen.rpc.errors import ConnectionClosed, ProtocolError, RemoteError, UsageError
@@ -217,8 +218,7 @@ class Tool:
         return v2.ToolCallContentChunk(tool_call_id=self.id, content=v2.Content(content=as_block(content)))
 
     def _places(self, locations: Iterable[Location]) -> list[v2.ToolCallLocation]:
-        given = [locations] if isinstance(locations, str) else locations
-        pairs = [place if isinstance(place, tuple) else (place, None) for place in given]
+        pairs = [place if isinstance(place, tuple) else (place, None) for place in as_list(locations)]
         return [v2.ToolCallLocation(path=self._live.session.path(path), line=line or None) for path, line in pairs]
 
     def _check_open(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
+from acpgen.agent.declared import as_list
 from acpgen.agent.late import v2
 from acpgen.agent.peer import Asker, new_id
 from acpgen.agent.session import S, Session
@@ -95,7 +96,7 @@ class Turn(Asker, Generic[S]):
         self, steps: Iterable[str | tuple[str, StepStatus] | v2.PlanEntry], *, plan_id: str = "main"
     ) -> None:
         """Show the whole plan, in place of the last one with this id. A bare string is a pending step."""
-        pairs = [(step, "pending") if isinstance(step, str) else step for step in steps]
+        pairs = [(step, "pending") if isinstance(step, str) else step for step in as_list(steps)]
         entries = [
             v2.PlanEntry(content=step[0], priority="medium", status=step[1]) if isinstance(step, tuple) else step
             for step in pairs

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import anyio
 
 from acpgen import v1, v2
+from acpgen.agent.declared import as_list
 from acpgen.agent.twins import recast
 from acpgen.client.dialects import V1, V2
 from acpgen.client.handlers import V1Handler, V2Handler
@@ -90,7 +91,7 @@ class AgentConnection:
         Raises:
             SignInRequired: Call `login` first.
         """
-        setup = Setup(absolute(cwd), [*map(absolute, additional_directories)], mcp_servers, system_prompt, meta)
+        setup = Setup(absolute(cwd), _folders(additional_directories), mcp_servers, system_prompt, meta)
         self._opening += 1
         try:
             result: v1.NewSessionResponse | v2.NewSessionResponse = await self._call(self._dialect.new(setup))
@@ -118,7 +119,7 @@ class AgentConnection:
         meta: dict[str, Any] | None = None,
     ) -> Session:
         """Open an earlier conversation. With `replay`, its view holds whatever history the agent can give."""
-        setup = Setup(absolute(cwd), [*map(absolute, additional_directories)], mcp_servers, system_prompt, meta)
+        setup = Setup(absolute(cwd), _folders(additional_directories), mcp_servers, system_prompt, meta)
         session = Session(self, session_id, setup)
         await session.resume(replay=replay)
         return session
@@ -319,3 +320,7 @@ class AgentConnection:
         if self._early:
             for child in [*session.subagents.values()]:
                 await self._register(child)
+
+
+def _folders(paths: Sequence[StrPath]) -> list[str]:
+    return [absolute(path) for path in as_list(paths)]

@@ -10,6 +10,7 @@ import anyio
 
 import acpgen.transports as transports
 from acpgen import v2
+from acpgen.agent.declared import as_list
 from acpgen.client.agent import AgentConnection
 from acpgen.client.permissions import Policy, refuse_all
 from acpgen.client.session import StrPath
@@ -89,6 +90,8 @@ async def connect(
         from acpgen.client.terminals import Terminals
 
         terminals = Terminals()
+    if any(each and (isinstance(each, type) or not hasattr(each, "routes")) for each in (files, terminals)):
+        raise UsageError("files and terminals take True, Files(...) or Terminals(...); the folders are the session's")
     if protocol == 2 and (files or terminals):
         raise UsageError("ACP v2 has no client files or terminals; use protocol=1, or give the agent an MCP server")
     settings = Settings(
@@ -99,7 +102,7 @@ async def connect(
         terminals=terminals or None,
         on_update=on_update,
         elicit=elicit,
-        elicit_modes=elicit_modes,
+        elicit_modes=as_list(elicit_modes),
         handlers=handlers or {},
         connect_timeout=connect_timeout,
         cancel_timeout=cancel_timeout,

@@ -52,6 +52,8 @@ def allow_all(permission: Permission) -> Decision:
 
 def allow_kinds(*kinds: v2.ToolKind) -> Policy:
     """A policy that allows tool calls of these kinds, and refuses the rest. The kind is the agent's own claim."""
+    if not all(isinstance(kind, str) for kind in kinds):
+        raise UsageError('allow_kinds takes each kind as an argument, as in allow_kinds("read", "search")')
     return lambda permission: permission.tool_call is not None and permission.tool_call.kind in kinds
 
 

@@ -1,6 +1,5 @@
 """One prompt, from its place in the session's queue to its finished turn."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import copy_context
@@ -11,6 +10,8 @@ import anyio
 import msgspec
 
 from acpgen import v2
+from acpgen.agent.peer import new_id
+from acpgen.agent.tool import as_block
 from acpgen.client.records import Message, ToolCall
 from acpgen.client.view import Changes
 from acpgen.rpc.errors import Code, ConnectionClosed, LimitError, RemoteError, UsageError
@@ -51,13 +52,12 @@ class Prompt(msgspec.Struct, eq=False):
 
     @classmethod
     def of(cls, content: Content, key: str | None) -> "Prompt":
-        parts = content if isinstance(content, Sequence) and not isinstance(content, str) else [content]
+        parts = content if isinstance(content, Sequence) and not isinstance(content, str | bytes) else [content]
         if not parts:
             raise UsageError("a prompt needs some content")  # TURN-5
         if key is not None and not 1 <= len(key) <= 255:
             raise UsageError("an idempotency key has 1 to 255 characters")
-        blocks = [v2.TextContent(text=part) if isinstance(part, str) else part for part in parts]
-        return cls(blocks, key or os.urandom(16).hex(), key is not None)
+        return cls([*map(as_block, parts)], key or new_id(16), key is not None)
 
 
 class Run:

@@ -7,9 +7,7 @@ import anyio
 import msgspec
 
 from acpgen import v2
-from acpgen.agent import Agent, Turn
-from acpgen.agent.declared import StopReason
-from acpgen.agent.tool import ToolKind
+from acpgen.agent import Agent, StopReason, ToolKind, Turn
 from acpgen.rpc.errors import RpcError
 
 
