@@ -10,9 +10,7 @@ from acpgen.client import allow_all
 from acpgen.client.blocking import connect
 from acpgen.rpc import ConnectionClosed
 
-headers = {"Authorization": f"Bearer {os.environ['ACPGEN_TOKEN']}"}
-
-with connect(sys.argv[1], headers=headers, permissions=allow_all) as agent:
+with connect(sys.argv[1], token=os.environ["ACPGEN_TOKEN"], permissions=allow_all) as agent:
     session = agent.new_session()
     for line in filter(None, map(str.strip, sys.stdin)):
         try:
@@ -23,3 +21,5 @@ with connect(sys.argv[1], headers=headers, permissions=allow_all) as agent:
             # A prompt that was never sent is safe to send. For one that was, `retry` asks what became of it.
             turn = session.retry() if session.interrupted else session.prompt(line)
         print(turn.text, flush=True)
+        if turn.stop_reason != "end_turn":
+            print(f"The turn did not finish: {turn.stop_reason}", file=sys.stderr)

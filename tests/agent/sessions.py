@@ -67,7 +67,7 @@ class SessionsOnAStore:
                 {"sessionUpdate": "agent_message", "messageId": message_id, "content": []},
                 {"sessionUpdate": "agent_message_chunk", "messageId": message_id, "content": text("turn 1")},
                 {"sessionUpdate": "replay_complete"},
-                {"sessionUpdate": "state_update", "state": "idle"},
+                {"sessionUpdate": "state_update", "state": "idle", "stopReason": "end_turn"},
             ]
             with pytest.raises(Refused, match="-32602"):
                 await wire.load(replayFrom={"type": "_middle"})
@@ -78,7 +78,8 @@ class SessionsOnAStore:
             await wire.call("session/close", sessionId=wire.session)
             assert (await wire.refusal("session/resume", sessionId=wire.session, cwd="/other")).code == -32602
             await wire.call("session/resume", sessionId=wire.session, cwd=f"{CWD}/")
-            assert wire.take() == [{"sessionUpdate": "state_update", "state": "idle"}] * (version - 1)
+            idle = {"sessionUpdate": "state_update", "state": "idle", "stopReason": "end_turn"}
+            assert wire.take() == [idle] * (version - 1)
 
     async def test_a_replay_during_a_turn_loses_and_repeats_nothing(self, store):
         async with talking(counter(store), 2) as wire:

@@ -7,7 +7,7 @@ import pytest
 def database():
     from tests.cluster.postgres import Postgres
 
-    with Postgres() as server:
+    with Postgres(fsync=False) as server:
         yield server.database()
 
 

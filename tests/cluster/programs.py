@@ -45,7 +45,7 @@ class Program:
         return f"{scheme}://127.0.0.1:{self.port}/acp"
 
     def connect(self, scheme, protocol, **options):
-        return connect(self.url(scheme), protocol=protocol, headers=AUTHORIZED, **options)
+        return connect(self.url(scheme), protocol=protocol, token=TOKEN, **options)
 
     def run(self, *command, **env):
         with self.log.open("wb") as log:

@@ -66,6 +66,7 @@ async def test_a_kill_between_turns_loses_nothing(cluster, scheme, protocol):
             ("user", "two"),
             ("agent", f"{holder.name} answers prompt 2: two"),
         ]
+        assert session.view.state.stop_reason == ("end_turn" if protocol == 2 else None)
         assert [call.status for call in session.view.tool_calls.values()] == ["completed"]
         assert (await session.prompt("three")).text == f"{other.name} answers prompt 3: three"
         assert (await beside.prompt("again")).text == f"{other.name} answers prompt 2: again"
@@ -99,7 +100,7 @@ async def test_a_kill_in_mid_turn_never_repeats_the_prompt(cluster, scheme, prot
                 await session.retry()
         else:
             cut_off = await session.retry()
-            assert cut_off.stop_reason != "end_turn"
+            assert cut_off.stop_reason == "cancelled"
             assert "Deployed" not in cut_off.text
         assert (await session.prompt("two")).text == f"{other.name} answers prompt 2: two"
         await session.resume()

@@ -137,7 +137,11 @@ class Journal:
                 if entries:
                     record.updated_at = now()
                 after = msgspec.structs.replace(record, length=record.length + len(entries))
+                if prompt:
+                    after.stop_reason = "cancelled"
                 await self._store.save(after, entries, None if state is self._saved_state else state)
+                if prompt:
+                    record.stop_reason = after.stop_reason
                 record.length, self._saved_state = after.length, state
                 del self._entries[:count]
 

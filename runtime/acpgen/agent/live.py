@@ -178,7 +178,9 @@ class Live:
                     self.journal.interrupt()
                     await self.save()
                 await self._replay(voice, self.record.length if length is None else length)
-            state = v2.IdleStateUpdate() if isinstance(self.state, v2.IdleStateUpdate) else self.state
+            # The last stop reason tells a client that lost its connection whether the turn was finished (TURN-7).
+            idle = v2.IdleStateUpdate(stop_reason=self.record.stop_reason)
+            state = idle if isinstance(self.state, v2.IdleStateUpdate) else self.state
             for message in voice.resumed(state, replayed=replay):
                 await notify(voice.method, message)
         finally:

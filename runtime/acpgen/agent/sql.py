@@ -69,7 +69,7 @@ sa.Index(
 )
 
 _S, _E = _sessions.c, _entries.c
-_DETAILS = ("additional_directories", "config", "permissions")
+_DETAILS = ("additional_directories", "config", "permissions", "stop_reason")
 _RECORD = [column for column in _S if column.name != "state"]
 
 # Built once, because each turn runs them.

@@ -49,6 +49,8 @@ class SessionRecord(msgspec.Struct, kw_only=True):
     """Set by `rename` alone, and shown in place of `title`."""
     config: dict[str, str | bool] = {}
     permissions: dict[str, bool] = {}
+    stop_reason: str | None = None
+    """How the last turn ended. Until it has, this is `cancelled`, which is what a killed process leaves."""
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):

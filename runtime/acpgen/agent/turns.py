@@ -190,6 +190,7 @@ class Run:
             with suppress(AcpError):
                 await self.tools[-1].end("cancelled")
         # A turn is reported as finished only once it is saved.
+        live.record.stop_reason = "cancelled" if self.cancelled else _idle(ending).stop_reason
         try:
             try:
                 live.journal.keep_state(live.session.state)
@@ -197,6 +198,7 @@ class Run:
                 await live.save()
         except Exception as error:
             ending = as_reply("saving the session and its state", error)
+            live.record.stop_reason = "error"
         if self.cancelled:  # TURN-2, TURN-9
             ending = live.lost or "cancelled"
         with suppress(ConnectionClosed):
