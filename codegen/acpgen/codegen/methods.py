@@ -14,13 +14,13 @@ Roles = dict[tuple[str, str], dict[str, str]]
 
 def find(root: Node, nodes: Mapping[str, Node], types: Mapping[str, str]) -> list[Method]:
     table: Roles = defaultdict(dict)
-    for side, wire, role, name in _listed(root.get("x-methods", {})):
+    for side, wire, role, name in listed(root):
         if name not in nodes:
             raise GenerateError(f"x-methods refers to {name!r}, which is not defined")
         table[wire, side][role] = name
-    listed = {name for roles in table.values() for name in roles.values()}
+    placed = {name for roles in table.values() for name in roles.values()}
     for name, node in nodes.items():
-        if "x-method" in node and name not in listed:
+        if "x-method" in node and name not in placed:
             role = next((role for suffix, role in _ROLES.items() if name.endswith(suffix)), "")
             if not role or table[node["x-method"], node.get("x-side", "")].setdefault(role, name) != name:
                 raise GenerateError(
@@ -42,9 +42,10 @@ def find(root: Node, nodes: Mapping[str, Node], types: Mapping[str, str]) -> lis
     return _named(methods)
 
 
-def _listed(table: object) -> Iterator[tuple[str, str, str, str]]:
+def listed(root: Node) -> Iterator[tuple[str, str, str, str]]:
+    """Each side, wire name, role and definition in the `x-methods` table."""
     try:
-        for side, methods in table.items():  # type: ignore[attr-defined]
+        for side, methods in root.get("x-methods", {}).items():
             for wire, roles in methods.items():
                 for role, pointer in roles.items():
                     if role not in _ROLES.values():

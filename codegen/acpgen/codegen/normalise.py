@@ -42,6 +42,7 @@ def normalise(root: schema.Node, version: int, overlay: Overlay | None = None) -
     for name in nodes:
         with inside(name):
             objects.survey(name)
+    objects.standalone.update(defs.resolve(name) for *_, name in methods.listed(root) if name in nodes)
     classes, aliases, exact = _collect(defs, objects)
     api = _rename(version, classes, aliases, exact, overlay.names)
     api.definitions = {name: api.definitions[name] for name in nodes}
@@ -67,14 +68,20 @@ def _collect(defs: Definitions, objects: Objects) -> tuple[dict[str, Class], dic
     # A name ends up with the outermost variant that borrowed it.
     classes = {each.name: each for name in shapes if not objects.lends_name(name) for each in shapes[name]}
     exact = {name: name for name in defs.nodes}
-    for name, found in shapes.items():
+    borrowed = {name for name, found in shapes.items() if any(classes.get(each.name, each) != each for each in found)}
+    based: set[str] = set()
+    # Where a union and its variant both stand alone, the union's form is the nearer base.
+    for name, found in sorted(shapes.items(), key=lambda item: -len(item[1])):
         forms = {name: found}
-        if name in objects.standalone and any(classes.setdefault(each.name, each) != each for each in found):
-            exact[name] = names.free(name + BARE, defs.taken)
-            forms[exact[name]] = bare = [replace(each, name=names.free(each.name + BARE, defs.taken)) for each in found]
+        if name in objects.standalone and name in borrowed:
+            exact[name] = names.free(name + BARE, defs.taken, classes)
+            bare = [replace(each, name=names.free(each.name + BARE, defs.taken, classes)) for each in found]
+            forms[exact[name]] = bare
             for each, base in zip(found, bare, strict=True):
                 classes[base.name] = base
-                classes[each.name] = replace(classes.get(each.name, each), base=base.name)
+                if each.name not in based:
+                    classes[each.name] = replace(classes.get(each.name, each), base=base.name)
+                    based.add(each.name)
         for alias, members in forms.items():
             for each in members:
                 classes.setdefault(each.name, each)

@@ -1,6 +1,5 @@
 """`acpgen generate`: bindings for a schema file of the user's own."""
 
-import gc
 import keyword
 from pathlib import Path
 
@@ -28,7 +27,6 @@ def command(file: Path, out: Path, protocol: int, verbose: bool) -> None:
     from acpgen.codegen import render
 
     data = file.read_bytes()
-    gc.disable()  # The generators' objects live until the end, and looking through them takes a fifth of the time.
     try:
         output.require_ours(out)
         root = schema.parse(data, file)
@@ -36,8 +34,6 @@ def command(file: Path, out: Path, protocol: int, verbose: bool) -> None:
         output.write(out, render.package(api, {"source": file.name, "sha256": pins.digest(data)}))
     except GenerateError as error:
         raise click.ClickException(str(error)) from None
-    finally:
-        gc.enable()
     click.echo(f"Wrote {out}: ACP v{protocol}, {len(api.methods)} methods, {len(api.classes) + len(api.aliases)} types")
     if (likely := overlay.likely_version(root)) not in (None, protocol):
         click.echo(f"Warning: these are the methods of ACP v{likely}; if so, pass --protocol {likely}", err=True)
