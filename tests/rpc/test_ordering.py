@@ -404,3 +404,15 @@ async def test_a_handler_whose_call_is_cut_short_answers_as_cancelled(by, caplog
             await peer.send({"jsonrpc": "2.0", "id": asked["id"], "error": {"code": -32800, "message": "Cancelled"}})
         assert (await peer.next())["error"]["code"] == -32800
     assert caplog.messages == []
+
+
+async def test_a_call_fails_if_closing_drops_the_updates_before_its_result():
+    async with raw_agent(Slow()) as (agent, peer), anyio.create_task_group() as tasks:
+
+        async def answer_and_close():
+            await peer.send(chunk("a"), response((await peer.next())["id"], {"stopReason": "end_turn"}))
+            agent.connection.close()
+
+        tasks.start_soon(answer_and_close)
+        with pytest.raises(ConnectionClosed):
+            await stream(agent, 1)

@@ -377,8 +377,11 @@ class Scheduler(Inbox):
         """Act on nothing more. Input is still read and dropped, so that the peer is not blocked in a write."""
         self._stopped = True
         self._notes.clear()
-        while self._answered:
-            self._release(self._answered.pop(0))
+        answered, self._answered = self._answered, []
+        for call in answered:
+            # To return its result would hide that the notifications before it were never handled.
+            call.outcome = self._connection.error
+            self._release(call)
         self.stop_requests()
         self._review()
 
