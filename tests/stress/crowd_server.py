@@ -1,0 +1,91 @@
+"""One agent on each SDK's own server: `python -m tests.stress.crowd_server SDK`. It prints its port.
+
+A prompt is "COUNT START INTERVAL". Each chunk is its number, sent when it is due by the machine's monotonic clock.
+"""
+
+import asyncio
+import socket
+import sys
+import time
+
+
+async def chunks(order):
+    count, start, interval = map(float, order.split())
+    for number in range(int(count)):
+        if (wait := start + number * interval - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
+        yield f"token {number} "
+
+
+async def serve_ours(*agents):
+    from acpgen.server import Endpoint, listen
+
+    async with listen(Endpoint(*agents), "127.0.0.1") as listener:
+        print(listener.port, flush=True)
+        await asyncio.Future()
+
+
+def stubs():
+    from acpgen import v1
+
+    class Agent(v1.Agent):
+        async def initialize(self, params):
+            return v1.InitializeResponse(protocol_version=1)
+
+        async def session_new(self, params):
+            return v1.NewSessionResponse(session_id="s")
+
+        async def session_prompt(self, params):
+            async for text in chunks(params.prompt[0].text):
+                update = v1.AgentMessageChunk(content=v1.TextContent(text=text))
+                await self.client.session_update(session_id=params.session_id, update=update)
+            return v1.PromptResponse(stop_reason="end_turn")
+
+    return serve_ours(Agent)
+
+
+def write_once():
+    from acpgen.agent import Agent
+
+    agent = Agent("crowd")
+
+    @agent.prompt
+    async def reply(turn):
+        async for text in chunks(turn.text):
+            await turn.say(text)
+
+    return serve_ours(agent)
+
+
+def official():
+    import acp
+    import uvicorn
+    from acp import schema
+    from acp.http.asgi import create_asgi_app
+
+    class Agent(acp.Agent):
+        def __init__(self, client):
+            self.client = client
+
+        async def initialize(self, protocol_version, **_):
+            return schema.InitializeResponse(protocol_version=1)
+
+        async def new_session(self, cwd, **_):
+            return schema.NewSessionResponse(session_id="s")
+
+        async def prompt(self, session_id, prompt, **_):
+            async for text in chunks(prompt[0].text):
+                update = schema.AgentMessageChunk(content=schema.TextContentBlock(text=text))
+                await self.client.session_update(session_id=session_id, update=update)
+            return schema.PromptResponse(stop_reason="end_turn")
+
+    listener = socket.socket(proto=socket.IPPROTO_TCP)
+    listener.bind(("127.0.0.1", 0))
+    listener.listen(2048)
+    print(listener.getsockname()[1], flush=True)
+    config = uvicorn.Config(create_asgi_app(Agent), log_level="error", timeout_keep_alive=600)
+    return uvicorn.Server(config).serve([listener])
+
+
+if __name__ == "__main__":
+    asyncio.run({"stubs": stubs, "write-once": write_once, "official": official}[sys.argv[1]]())
