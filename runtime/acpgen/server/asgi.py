@@ -9,6 +9,7 @@ import anyio
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.server.event_stream import Reader
 from acpgen.server.exchange import Refused, Request, Response
+from acpgen.server.hosts import beside
 from acpgen.server.socket_link import Socket
 
 if TYPE_CHECKING:
@@ -127,19 +128,17 @@ async def write_response(response: Response, scope: Scope, body: RequestBody, se
 
 async def _stream(events: Reader, start: Message, receive: Receive, send: Send) -> None:
     async def watch() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
+        with suppress(Exception):  # A stream whose end cannot be seen is as good as lost.
+            while (await receive())["type"] != "http.disconnect":
+                pass
         events.writing.cancel()
 
     try:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(watch)
-            with events.writing, suppress(OSError):
-                await send(start)
-                async for chunk in events:
-                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
-                await send({"type": "http.response.body", "body": b""})
-            tasks.cancel_scope.cancel()
+        with beside(watch), events.writing, suppress(OSError):
+            await send(start)
+            async for chunk in events:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await send({"type": "http.response.body", "body": b""})
     finally:
         events.release()
 

@@ -19,12 +19,14 @@ from uvicorn.protocols.http.auto_zttp_impl import AutoZttpProtocol
 from uvicorn.protocols.http.zttp_impl import ZttpProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.server import ServerState
+from websockets.frames import Frame
 from websockets.protocol import OPEN
 
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.log import log
 from acpgen.server import asgi
 from acpgen.server.endpoint import Endpoint
+from acpgen.transports.ws_bounds import MAX_UNREAD_PONGS, read_less_at_once
 
 _quiet = logging.Logger("acpgen.uvicorn", logging.ERROR)
 """uvicorn logs query strings at INFO, and a line at WARNING for each stray client."""
@@ -43,7 +45,23 @@ class _Http1(ZttpProtocol):
 
 
 class _WebSocket(WebSocketsSansIOProtocol):
+    _unread_pongs = 0
+
+    def handle_cont(self, event: Frame) -> None:
+        """Tiny or empty fragments would each cost an object, which the size limit does not count."""
+        if len(self.frames) > 1 and len(self.frames[-2]) < 4096:
+            self.frames[-2:] = [self.frames[-2] + self.frames[-1]]
+        super().handle_cont(event)
+
+    def handle_ping(self) -> None:
+        self._unread_pongs = 0 if self.writable.is_set() else self._unread_pongs + 1
+        if self._unread_pongs > MAX_UNREAD_PONGS:
+            self.transport.abort()
+        else:
+            super().handle_ping()
+
     async def run_asgi(self) -> None:
+        read_less_at_once(self.transport)
         self.logger = self.conn.logger = _quiet
         self.scope["extensions"][asgi.FAST_SOCKET] = partial(_BatchSocket, self)  # type: ignore[assignment]
         await super().run_asgi()
@@ -55,6 +73,12 @@ class _BatchSocket(asgi.AsgiSocket):
     def __init__(self, protocol: _WebSocket, receive: asgi.Receive, send: asgi.Send) -> None:
         super().__init__(receive, send)
         self._protocol = protocol
+
+    async def accept(self, headers: dict[str, str]) -> None:
+        await super().accept(headers)
+        # uvicorn would keep the parsed handshake for the socket's life, and never reads it again.
+        self._protocol.request.headers.clear()
+        del self._protocol.response
 
     def _write(self, messages: Sequence[bytes]) -> bool:
         protocol = self._protocol
@@ -109,7 +133,7 @@ class _Server:
         assert task is not None
         self.http2[task] = writer.transport
         try:
-            await TCPServer(app, task.get_loop(), config, context, {}, reader, writer)
+            await hypercorn_host.run(TCPServer(app, task.get_loop(), config, context, {}, reader, writer))
         except Exception:
             log.debug("a client's socket failed", exc_info=True)
         finally:

@@ -4,12 +4,13 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 import anyio
 from h2.exceptions import ProtocolError
 from hypercorn.config import Config
-from hypercorn.protocol.events import Data
+from hypercorn.protocol.events import Data, StreamClosed
 from hypercorn.protocol.http_stream import HTTPStream
 from wsproto.connection import ConnectionState
 from wsproto.events import TextMessage
@@ -32,12 +33,44 @@ def configure(limits: Limits) -> Config:
     return config
 
 
+async def run(server: Any) -> None:
+    """Serve one socket. Hypercorn would keep it and its tasks after the peer has gone, until their timers ran out."""
+    gone, read = anyio.Event(), server._read_data
+    server.config, server.context = copy(server.config), copy(server.context)
+
+    async def sleep(seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            await gone.wait()
+
+    async def read_to_the_end() -> None:
+        await read()
+        gone.set()
+        server.config.keep_alive_timeout = 0
+        await server.idle_task.stop()
+
+    server.context.sleep, server._read_data = sleep, read_to_the_end
+    await server
+
+
+def _close_on_oversize(stream: Any) -> None:
+    """Hypercorn asks the peer to close, and goes on buffering the message for as long as the peer does not."""
+    handle_events = stream._handle_events
+
+    async def handle_or_close() -> None:
+        await handle_events()
+        if stream.buffer.length > stream.buffer.max_length:
+            await stream.send(StreamClosed(stream_id=stream.stream_id))
+
+    stream._handle_events = handle_or_close
+
+
 def adapt(app: asgi.App) -> Callable[..., Any]:
     """An application as Hypercorn calls one."""
 
     async def adapted(scope: asgi.Scope, receive: asgi.Receive, send: Any, *_: object) -> None:
         if scope["type"] == "websocket":
             scope["extensions"][asgi.FAST_SOCKET] = _BatchSocket
+            _close_on_oversize(send.__self__)
         if scope["http_version"] == "2":
             # Its scheduler stops at 1,000 streams, whatever its settings promise. h2 enforces those.
             send.__self__.send.__self__.priority._maximum_streams = sys.maxsize

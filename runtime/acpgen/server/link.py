@@ -14,6 +14,7 @@ from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
 from acpgen.rpc.transport import Transport
 from acpgen.server.exchange import Refused, Request
+from acpgen.server.hosts import repeating
 
 ConnectionHandler = Callable[[Transport, Request], Awaitable[object]]
 """Runs one connection to its end, given its unopened transport and the request that made it."""
@@ -53,12 +54,9 @@ class Link(Transport):
     async def run(self, handler: ConnectionHandler) -> None:
         """Run the handler, then deliver what it left behind."""
         try:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._watch)
-                with self._handling:
-                    await self._handle(handler)
-                self.end(*self._ending_by(None))
-                tasks.cancel_scope.cancel()
+            with repeating(self._check), self._handling:
+                await self._handle(handler)
+            self.end(*self._ending_by(None))
             self._finishing.deadline = min(self._finishing.deadline, anyio.current_time() + self.limits.flush_timeout)
             with self._finishing:
                 await self.finish()
@@ -113,18 +111,18 @@ class Link(Transport):
         if self.ending is not None:
             raise ConnectionClosed(self.reason)
 
-    async def _watch(self) -> None:
-        limits = self.limits
-        while self.ending is None:
-            now = monotonic()
-            greeted_by = math.inf if self.initialized else self.born + limits.initialize_timeout
-            read_by = min(now, self.blocked_since) + limits.stall_timeout
-            if now >= greeted_by:
-                self.expire(Ending.LIMIT, "initialize did not complete", "initialize_timeout")
-            elif now >= read_by:
-                self.expire(Ending.LIMIT, "the peer did not read", "stall_timeout")
-            else:
-                await anyio.sleep(max(0, min(greeted_by, read_by, self.tick(now)) - now))
+    def _check(self) -> float:
+        """Enforce the timeouts, and say in how many seconds to look again."""
+        limits, now = self.limits, monotonic()
+        greeted_by = math.inf if self.initialized else self.born + limits.initialize_timeout
+        read_by = min(now, self.blocked_since) + limits.stall_timeout
+        if self.ending is not None:
+            return math.inf
+        if now >= greeted_by:
+            self.expire(Ending.LIMIT, "initialize did not complete", "initialize_timeout")
+        elif now >= read_by:
+            self.expire(Ending.LIMIT, "the peer did not read", "stall_timeout")
+        return max(0, min(greeted_by, read_by, self.tick(now)) - now)
 
     def expire(self, ending: Ending, what: str, limit: str) -> None:
         reason = f"{what} within {getattr(self.limits, limit):g} s (Limits.{limit})"

@@ -28,7 +28,7 @@ async def serving(
         streams.add(plain)
         stream: Any = trio.SSLStream(plain, ssl, server_side=True, https_compatible=True) if ssl else plain
         try:
-            await TCPServer(adapted, config, context, {}, stream)
+            await hypercorn_host.run(TCPServer(adapted, config, context, {}, stream))
         except Exception:
             log.debug("a client's socket failed", exc_info=True)
         finally:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
+from ssl import PROTOCOL_TLS_CLIENT, SSLContext
 from typing import Any, NamedTuple
 from urllib.request import getproxies
 
@@ -54,7 +55,8 @@ class HttpSession:
         target = self.target
         return httpx2.AsyncClient(
             http2=True,
-            verify=target.ssl or True,
+            # Loading the trust store takes longer than a whole plain connection does.
+            verify=target.ssl or target.url.startswith("https") or SSLContext(PROTOCOL_TLS_CLIENT),
             cookies=target.cookies,
             trust_env=not target.is_local,
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=MOST_IDLE, keepalive_expiry=KEEP_IDLE),

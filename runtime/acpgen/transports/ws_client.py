@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 import websockets.exceptions
-from websockets.frames import CONT, DATA_OPCODES, TEXT, CloseCode, Frame
+from websockets.frames import CONT, DATA_OPCODES, PING, TEXT, CloseCode, Frame
 from websockets.protocol import OPEN
 
 from acpgen.rpc.errors import ConnectionClosed, LimitError
@@ -15,6 +15,7 @@ from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Inbox, Transport
 from acpgen.transports.pacer import Pacer
 from acpgen.transports.remote_client import Target, printable
+from acpgen.transports.ws_bounds import MAX_UNREAD_PONGS, read_less_at_once
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
@@ -32,6 +33,7 @@ class WebSocketClient(Transport):
         self._fragments: bytearray | None = None
         self._paused = self._closing = False
         self._pacer = Pacer()
+        self._unread_pongs = 0
 
     def another(self) -> Transport:
         return WebSocketClient(self._target)
@@ -43,6 +45,8 @@ class WebSocketClient(Transport):
         try:
             self._socket = await self._dial(target.with_cookies(target.headers))
             target.keep_cookies(self._socket.response.headers.get_all("set-cookie"))
+            if self._on_asyncio:
+                read_less_at_once(self._socket.transport)
         except websockets.exceptions.InvalidStatus as refusal:
             target.keep_cookies(refusal.response.headers.get_all("set-cookie"))
             raise target.refused(refusal.response.status_code, refusal.response.body) from None
@@ -81,8 +85,12 @@ class WebSocketClient(Transport):
         def process_event(event: Any) -> None:
             if type(event) is Frame and event.opcode in DATA_OPCODES:
                 self._on_frame(event)
-            else:
-                process(event)
+                return
+            if self._on_asyncio and type(event) is Frame and event.opcode is PING:
+                self._unread_pongs = self._unread_pongs + 1 if socket.paused else 0
+                if self._unread_pongs > MAX_UNREAD_PONGS:
+                    socket.transport.abort()
+            process(event)
 
         socket.process_event = process_event
         return socket
