@@ -115,3 +115,16 @@ async def test_files_can_be_read_only(tmp_path):
     async with wired(1, setup={"cwd": tmp_path}, files=Files(writable=False)) as (wire, _):
         assert wire.hello["params"]["clientCapabilities"]["fs"] == {"readTextFile": True}
         assert (await write(wire, tmp_path / "x", "x"))["code"] == -32601
+
+
+async def test_a_loop_of_links_does_not_hide_a_link_that_leads_out(tmp_path):
+    class Buffers(Files):
+        async def read(self, path, line, limit):
+            return path.read_text()
+
+    (work := tmp_path / "work").mkdir()
+    (tmp_path / "secret").write_text("secret")
+    (work / "loop").symlink_to("loop")
+    (work / "out").symlink_to(tmp_path)
+    async with wired(1, setup={"cwd": work}, files=Buffers()) as (wire, _):
+        assert (await read(wire, f"{work}/loop/../out/secret"))["code"] == -32602

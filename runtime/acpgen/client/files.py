@@ -30,6 +30,9 @@ def confine(path: str, folders: Sequence[str]) -> Path:
     if not os.path.isabs(path) or "\0" in path:
         raise RpcError(Code.INVALID_PARAMS, f"{path!r} is not an absolute path")
     real = Path(os.path.realpath(path))
+    # At a loop of links, realpath gives up and leaves the links in the rest of the path unresolved.
+    if os.path.realpath(real) != str(real):
+        raise RpcError(Code.INVALID_PARAMS, f"{path!r} leads through a loop of links")
     if not any(real.is_relative_to(os.path.realpath(folder)) for folder in folders):
         raise RpcError(Code.INVALID_PARAMS, f"{path!r} is outside the session's folders")
     return real
