@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+from contextlib import aclosing
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -401,6 +402,40 @@ async def test_the_newest_version_is_chosen_unless_files_need_v1():
     ]:
         async with connect(ScriptedAgent(protocols=protocols), **options) as agent:
             assert agent.protocol == expected
+
+
+async def test_leaving_the_block_cancels_a_running_turn(protocol):
+    script = ScriptedAgent(["Working", Hang()])
+    with anyio.fail_after(20):
+        async with connect(script, protocol=protocol, limits=Limits(close_grace=60)) as agent:
+            await anext(held := aiter((await agent.new_session()).stream("Go")))
+    del held
+
+
+async def test_closing_a_stream_cancels_the_turn_while_its_iterator_is_held(protocol):
+    async with checked(ScriptedAgent(["Working", Hang()], "Next"), protocol=protocol) as agent:
+        session = await agent.new_session()
+        async with aclosing(session.stream("Go")) as stream:
+            await anext(held := aiter(stream))
+        assert (await session.prompt("On")).text == "Next"
+        assert (stream.turn.stop_reason, [update async for update in held]) == ("cancelled", [])
+
+
+async def test_resuming_an_open_session_gives_the_same_object(protocol):
+    async with checked(demo, protocol=protocol) as agent:
+        session = await agent.new_session("/work")
+        with pytest.raises(RemoteError, match="cwd"):
+            await agent.resume_session(session.id, "/elsewhere")
+        await session.prompt(session.cwd)
+        assert await agent.resume_session(session.id, "/work") is session
+        assert [message.text for message in session.view.messages] == ["/work", "/work"]
+
+
+@pytest.mark.parametrize(("elicit", "fault"), [(lambda _: 1 / 0, ZeroDivisionError), (lambda _: {}, UsageError)])
+async def test_a_fault_in_elicit_comes_out_of_the_turn(protocol, elicit, fault):
+    async with checked(ScriptedAgent(lambda turn: turn.ask("Why?")), protocol=protocol, elicit=elicit) as agent:
+        with pytest.raises(fault):
+            await (await agent.new_session()).prompt("Go")
 
 
 async def test_a_lone_folder_is_not_taken_letter_by_letter(tmp_path):

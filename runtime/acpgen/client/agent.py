@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import anyio
@@ -53,7 +54,7 @@ class AgentConnection:
         self._dialect: V1 | V2
         self._sessions: dict[str, Session] = {}
         """The sessions that are open on this connection, subagents included."""
-        self._to_resume: dict[Session, None] = {}
+        self._to_resume: dict[str, Session] = {}
         """The sessions that the user has opened and not closed, on any connection."""
         self._opening = self._early_bytes = 0
         self._early: list[tuple[str, Callable[[Session], Awaitable[None]]]] = []
@@ -100,7 +101,7 @@ class AgentConnection:
             session = Session(self, result.session_id, setup)
             self._dialect.opened(session, result)
             await self._register(session)
-            self._to_resume[session] = None
+            self._to_resume[session.id] = session
             return session
         finally:
             self._opening -= 1
@@ -118,10 +119,13 @@ class AgentConnection:
         system_prompt: v2.SystemPrompt | None = None,
         meta: dict[str, Any] | None = None,
     ) -> Session:
-        """Open an earlier conversation. With `replay`, its view holds whatever history the agent can give."""
+        """Open an earlier conversation. With `replay`, its view holds whatever history the agent can give.
+
+        For a session that was opened here and has not been closed, this returns the same object.
+        """
         setup = Setup(absolute(cwd), _folders(additional_directories), mcp_servers, system_prompt, meta)
-        session = Session(self, session_id, setup)
-        await session.resume(replay=replay)
+        session = self._to_resume.get(session_id) or Session(self, session_id, setup)
+        await session._resume(setup, replay)
         return session
 
     async def list_sessions(self, cwd: StrPath | None = None) -> list[v2.SessionInfo]:
@@ -143,7 +147,7 @@ class AgentConnection:
     async def delete_session(self, session_id: str) -> None:
         """Have the agent forget a session for good."""
         await self._call(missing_is_fine(self.stubs.session_delete(session_id=session_id)))
-        if session := self._sessions.get(session_id):
+        if session := self._to_resume.get(session_id):
             await session.close()
 
     # Sign-in
@@ -195,7 +199,7 @@ class AgentConnection:
             if force or not self.connected:
                 await self._redial(anyio.current_time() + timeout)
             errors = []
-            for session in [each for each in self._to_resume if each.id not in self._sessions]:
+            for session in [each for each in self._to_resume.values() if each.id not in self._sessions]:
                 try:
                     await session.resume()
                 except (RemoteError, UsageError) as error:
@@ -254,10 +258,18 @@ class AgentConnection:
         finally:
             hosted.set()
 
-    def _leave(self) -> None:
+    async def _leave(self) -> None:
         self._left = True
-        if self._hosted is not None:
-            self.stubs.connection.close()
+        if self._hosted is None:
+            return
+        connection = self.stubs.connection
+        try:
+            # The end of input alone would let the agent work on for a grace.
+            with anyio.move_on_after(connection.limits.flush_timeout, shield=True), suppress(ConnectionClosed):
+                for session in [each for each in self._sessions.values() if each._runs and not connection.error]:
+                    await session.cancel()
+        finally:
+            connection.close()
 
     async def _closed(self, connection: Connection) -> None:
         if self._hosted is None or connection is not self.stubs.connection:

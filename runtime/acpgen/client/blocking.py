@@ -76,6 +76,11 @@ class Stream:
             with suppress(ConnectionClosed, UsageError):
                 self._loop.call(updates.close)
 
+    def close(self) -> None:
+        """See `acpgen.client.Stream.aclose`."""
+        with suppress(ConnectionClosed):
+            self._loop.call(self._stream.aclose)
+
     @property
     def turn(self) -> Turn:
         return self._stream.turn

@@ -132,7 +132,7 @@ async def connect(
                 await agent._connect()
                 yield agent
             finally:
-                agent._leave()
+                await agent._leave()
 
 
 def _words(target: Target) -> list[str] | None:

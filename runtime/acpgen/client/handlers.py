@@ -11,7 +11,7 @@ from acpgen.agent.twins import recast
 from acpgen.client import lifting
 from acpgen.client.session import Session
 from acpgen.rpc import codec
-from acpgen.rpc.errors import DecodeError
+from acpgen.rpc.errors import DecodeError, UsageError
 from acpgen.rpc.handler import Offer, Route
 from acpgen.rpc.method import Method
 from acpgen.v1 import UserMessageChunk
@@ -42,9 +42,17 @@ class _Shared:
 
     async def _elicit(self, request: v2.CreateElicitationRequest) -> v2.CreateElicitationResponse:
         assert self._settings.elicit is not None
-        with suppress(anyio.get_cancelled_exc_class()):
-            answer = self._settings.elicit(request)
-            return await answer if isawaitable(answer) else answer
+        try:
+            with suppress(anyio.get_cancelled_exc_class()):
+                answer = self._settings.elicit(request)
+                answer = await answer if isawaitable(answer) else answer
+                if not isinstance(answer, v2.CreateElicitationResponse):
+                    raise UsageError("elicit must return v2.ElicitationAcceptAction(content=...), or another action")
+                return answer
+        except Exception as error:
+            if (session := self._sessions.get(getattr(request, "session_id", ""))) is None:
+                raise
+            session._fail("elicit", error)
         return v2.ElicitationCancelAction()
 
 

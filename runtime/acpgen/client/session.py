@@ -158,7 +158,7 @@ class Session:
         if error := self.agent.stubs.connection.error:
             raise copy(error) from error.__cause__
         if self._resuming or self.agent._sessions.get(self.id) is not self:
-            if self._resuming or self in self.agent._to_resume:
+            if self._resuming or self.agent._to_resume.get(self.id) is self:
                 raise ConnectionClosed("the session has not been resumed on the new connection yet")
             raise UsageError(f"cannot {what} a session that is closed; resume() opens it again")
 
@@ -223,37 +223,41 @@ class Session:
 
     async def resume(self, *, replay: bool = True) -> None:
         """Open the session again on the present connection. With `replay`, the view is rebuilt from its history."""
+        await self._resume(self._setup, replay)
+
+    async def _resume(self, setup: Setup, replay: bool) -> None:
         agent = self.agent
         if self.parent is not None:
             raise CapabilityError("cannot resume a subagent's session: resume its parent")  # UPD-4
         if self._runs or self._resuming or agent._sessions.get(self.id, self) is not self:
             raise UsageError(f"session {self.id!r} is in use on this connection")
-        before = self.view, self._lifter, self.subagents, {each.id: each for each in self._family()}
+        before = self._setup, self.view, self._lifter, self.subagents, {each.id: each for each in self._family()}
         was_open = self.id in agent._sessions
         agent._forget(self)
         if replays := agent._dialect.replays(replay):  # SES-4
             self.view, self._lifter, self.subagents = View(), Lifter(), {}
         agent._sessions.update((each.id, each) for each in self._family())  # SES-1
-        self._resuming = True
+        self._setup, self._resuming = setup, True
         try:
             await agent._call(agent._dialect.resume(self, replays))
         except BaseException:
             agent._forget(self)
-            self.view, self._lifter, self.subagents, family = before
+            self._setup, self.view, self._lifter, self.subagents, family = before
             if was_open:
                 agent._sessions.update(family)
             raise
         finally:
             self._resuming = False
         self._has_history = replays
-        agent._to_resume[self] = None
+        agent._to_resume[self.id] = self
 
     async def close(self) -> None:
         """End its work and let it go. The agent is told if it can close sessions, and keeps the history."""
         if self.parent is not None:
             raise CapabilityError("cannot close a subagent's session: close its parent")  # UPD-4
         agent = self.agent
-        agent._to_resume.pop(self, None)
+        if agent._to_resume.get(self.id) is self:
+            del agent._to_resume[self.id]
         if agent._sessions.get(self.id) is not self:
             return
         try:

@@ -109,12 +109,7 @@ class Updates:
 
     def close(self) -> None:
         """Stop reading, and cancel the turn if it has not ended."""
-        self._items.clear()
-        if not self._run.done:
-            if self._run.session._backlog is self._backlog:
-                self._run.session._backlog = None
-            self._backlog.end()
-            self._run.abandon()
+        self._run.leave_stream()
 
     def __del__(self) -> None:
         if get_ident() == self._thread:
@@ -133,6 +128,11 @@ class Stream:
             raise UsageError("a stream can be read only once; to send the prompt again, call stream() again")
         self._run = self._start()
         return Updates(self._run)
+
+    async def aclose(self) -> None:
+        """Cancel the turn if it has not ended, as leaving the loop does. For code that holds on to the iterator."""
+        if self._run is not None:
+            self._run.leave_stream()
 
     @property
     def turn(self) -> Turn:

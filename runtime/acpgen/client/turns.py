@@ -109,6 +109,15 @@ class Run:
             if self.sent:
                 self.connection.spawn(self._send_cancel)
 
+    def leave_stream(self) -> None:
+        assert self.backlog is not None
+        self.backlog.items.clear()
+        if not self.done:
+            if self.session._backlog is self.backlog:
+                self.session._backlog = None
+            self.backlog.end()
+            self.abandon()
+
     def lose_connection(self) -> None:
         self._scope.cancel()
 
