@@ -14,7 +14,7 @@ from acpgen.rpc import ConnectionClosed, LimitError, Limits, RemoteError, UsageE
 from acpgen.server import Endpoint, Refused, bearer, listen
 from acpgen.testing import TransportSuite
 from acpgen.transports import remote
-from acpgen.transports.event_parser import EventParser
+from acpgen.transports.events import read_events
 from acpgen.transports.remote_client import HttpStatusError
 from tests.remote.support import BINDINGS, INITIALIZE, Puppet, client_tls, http_client, server_tls, until, ws
 from tests.support import INFO, Plain, chunk, notification, prompt, raw_peer, request, response, say, update
@@ -346,22 +346,36 @@ def test_a_bad_address_is_refused_before_anything_is_sent(url, options):
         remote(url, **options)
 
 
+def events_in(pieces, max_bytes):
+    seen = []
+
+    async def chunks():
+        for piece in pieces:
+            yield piece
+
+    async def take(events):
+        seen.extend(events)
+
+    anyio.run(read_events, chunks(), max_bytes, take)
+    return seen
+
+
 @given(
-    events=st.lists(st.lists(st.binary(min_size=1).filter(lambda line: not set(line) & {10, 13}), min_size=1)),
+    events=st.lists(
+        st.lists(st.text(min_size=1).map(str.encode).filter(lambda line: not set(line) & {10, 13}), min_size=1)
+    ),
     end=st.sampled_from([b"\n", b"\r", b"\r\n"]),
     start=st.sampled_from([b"", b"\xef\xbb\xbf"]),
     size=st.integers(1, 40),
 )
 def test_events_are_the_same_however_they_are_ended_and_split(events, end, start, size):
     lines = [line for event in events for line in [*(b"data: " + each for each in event), b": note", b"id: 1", b""]]
-    wire, parser = start + b"".join(line + end for line in lines), EventParser(1 << 20)
-    parsed = [event for at in range(0, len(wire), size) for event in parser.feed(wire[at : at + size])]
+    wire = start + b"".join(line + end for line in lines)
+    parsed = events_in((wire[at : at + size] for at in range(0, len(wire), size)), 1 << 20)
     assert parsed == [b"\n".join(event) for event in events]
 
 
 @pytest.mark.parametrize("piece", [b"data: " + b"x" * 30, b"data:xxxxxxxx\n", b"data: " + b"x" * 101 + b"\n\n"])
 def test_an_endless_event_is_refused(piece):
-    parser = EventParser(100)
     with pytest.raises(LimitError, match="max_message_bytes"):
-        for _ in range(20):
-            parser.feed(piece)
+        events_in([piece] * 20, 100)

@@ -8,7 +8,7 @@ import anyio
 from acpgen.rpc.errors import ConnectionClosed, LimitError
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log
-from acpgen.transports.event_parser import EventParser
+from acpgen.transports.events import read_events
 from acpgen.transports.http_session import HttpSession
 from acpgen.transports.remote_client import HttpStatusError
 
@@ -162,14 +162,14 @@ class SessionStreams:
         return await self._read_once(session, stream)
 
     async def _read_once(self, session: str | None, stream: _Stream) -> ConnectionClosed:
-        parser, chunk = EventParser(self._limits.max_message_bytes), b""
         async with self._http.stream(session) as chunks:
             stream.opened = True
             stream.answered.set()
             try:
-                async for chunk in chunks:
-                    await self._take(parser.feed(chunk), session)
+                stopping = await read_events(
+                    chunks, self._limits.max_message_bytes, lambda events: self._take(events, session)
+                )
             except LimitError as error:
                 raise ConnectionClosed(str(error)) from error
-        ending = "is shutting down" if chunk.endswith(b": shutting down\n\n") else "closed the stream"
+        ending = "is shutting down" if stopping else "closed the stream"
         return ConnectionClosed(f"{self._http.target.place} {ending}")
