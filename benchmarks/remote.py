@@ -5,7 +5,8 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
-from benchmarks.timing import Order, client, program
+from benchmarks.stdio import INPUTS, READS, STREAM, WORKLOADS
+from benchmarks.timing import client, program
 
 CONTENDERS = {
     "acpgen": program("remote_stubs.py", "asyncio"),
@@ -13,7 +14,7 @@ CONTENDERS = {
     "python": program("remote_official.py"),
     "typescript": program("remote_official.mjs"),
 }
-ORDERS = {"stream": Order("chunks"), "rpc": Order("reads", "hello\n")}
+ORDERS = {"stream": STREAM, "rpc": READS, "100 kB chunks": INPUTS["100 kB chunks"], "large": WORKLOADS["large"]}
 SCHEMES = {"WebSocket": "ws", "HTTP": "http"}
 
 
