@@ -353,7 +353,8 @@ async def test_reconnect_resumes_with_history_and_repeats_no_prompt(protocol):
             with pytest.raises(CapabilityError, match="twice"):
                 await session.retry()
         else:
-            assert (await session.retry()).text == "part"
+            cut_off = await session.retry()
+            assert (cut_off.text, cut_off.stop_reason) == ("part", "cancelled")
         assert (await session.prompt("third")).text == "three"
         assert (script.prompts, session.interrupted) == (["first", "second", "third"], None)
 
