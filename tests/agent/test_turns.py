@@ -335,3 +335,13 @@ def test_mistakes_in_declarations_are_named():
     ]:
         with pytest.raises(UsageError, match=words):
             mistake()
+
+
+@pytest.mark.parametrize("update", ["Hello", {"sessionUpdate": "plan"}, v1.Plan(entries=[])], ids=["str", "dict", "v1"])
+async def test_only_an_update_of_v2_can_be_sent(version, update):
+    async def reply(turn):
+        with pytest.raises(UsageError, match=r"give an update of acpgen\.v2"):
+            await turn.send(update)
+
+    async with talking(agent_of(reply), version) as wire:
+        await wire.turn("go")

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 _SAVE_INTERVAL = 1.0
 _NOT_HISTORY = (v2.Notice, v2.AvailableCommandsUpdate)
+_OWNED = v2.StateUpdate | v2.ReplayComplete | v2.ConfigOptionUpdate
+_USERS: set[type] = set()
+"""The classes that have passed `check_users`, whose tests against unions cost as much as the encoding."""
 _WHOLE: dict[type, Any] = {
     v2.UserMessageChunk: v2.UserMessage,
     v2.AgentMessageChunk: v2.AgentMessage,
@@ -71,12 +74,21 @@ class Live:
 
     # Sending
 
+    def check_users(self, update: object) -> None:
+        """Raise unless the agent's own code may send this."""
+        if type(update) not in _USERS:
+            if isinstance(update, _OWNED):
+                raise UsageError(f"the library sends {type(update).__name__} itself")
+            if not isinstance(update, v2.SessionUpdate):
+                raise UsageError(f"give an update of acpgen.v2, not {type(update).__module__}.{type(update).__name__}")
+            _USERS.add(type(update))
+
     async def send(self, update: Update) -> None:
         """Keep an update in the history, and send it in the connection's version."""
         if self.held:
             await self.until_free()
         entry = None if isinstance(update, _NOT_HISTORY) else self.journal.entry(update)
-        messages = self.voice.translate(update)
+        messages = self.voice.translate(update, entry)
         if entry is not None:
             self.journal.add(entry)
             _track(self._unfinished, update)

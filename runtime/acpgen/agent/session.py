@@ -100,7 +100,6 @@ class Session(Generic[S]):
             CapabilityError: The connection is v1, which cannot express it.
             UsageError: It is one that the library owns: a state, a replay marker or the config options.
         """
-        if isinstance(update, v2.StateUpdate | v2.ReplayComplete | v2.ConfigOptionUpdate):
-            raise UsageError(f"the library sends {type(update).__name__} itself")
+        self._live.check_users(update)
         await self._live.send(update)
         self._live.keep_saving()

@@ -5,7 +5,7 @@ What v1 cannot express raises CapabilityError. The little that is withheld or lo
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import anyio
 import msgspec
@@ -14,6 +14,7 @@ from msgspec import UNSET
 from acpgen import v1, v2
 from acpgen.agent.declared import MODE
 from acpgen.agent.journal import Update
+from acpgen.agent.store import Entry
 from acpgen.agent.tool import FINAL, CommandResult, Edit
 from acpgen.agent.twins import cannot_express, lower_block, lowered
 from acpgen.agent.v1_terminal import run_in_terminal
@@ -33,7 +34,9 @@ _CHUNKS: dict[type, Any] = {
 _BETWEEN_TURNS = (v2.UsageUpdate, v2.SessionInfoUpdate, v2.AvailableCommandsUpdate, v2.Notice)  # TURN-1
 _SAME_FORM = (v2.SessionInfoUpdate, v2.Notice, v2.CompactionUpdate, v2.CompactionSummaryChunk, v2.SubagentUpdate)
 _SESSION_MESSAGES = (v2.SessionMessage, v2.SessionMessageChunk)
-_STATUSES = {"paused": "in_progress", "cancelled": "failed"}
+_STATUSES = {name: name for name in get_args(v1.ToolCallStatus)} | {"paused": "in_progress", "cancelled": "failed"}
+_KINDS = frozenset(get_args(v1.ToolKind))
+_CLEARED: dict[str, Any] = {"kind": "other", "status": "pending", "content": (), "locations": ()}
 _MAIN = "main"
 
 _ALWAYS_RESENT = 4096
@@ -84,14 +87,14 @@ class V1Voice(Voice):
             self._live.warned.add(what)
             log.warning("this v1 client is not shown %s", what)
 
-    def translate(self, update: Update) -> Messages:
+    def translate(self, update: Update, entry: Entry | None = None) -> Messages:
         if not (self._replaying or self._live.turns.running or isinstance(update, _BETWEEN_TURNS)):
             raise cannot_express("content between turns")
         match update:
-            case v2.AgentMessageChunk() | v2.AgentThoughtChunk() | v2.UserMessageChunk():
-                return self._chunks(update, [update.content])
             case v2.ToolCallUpdate():
                 return self._wrap(self._tool(update))
+            case v2.AgentMessageChunk() | v2.AgentThoughtChunk() | v2.UserMessageChunk():
+                return self._chunks(update, [update.content])
             case v2.ToolCallContentChunk():
                 return self._append(update.tool_call_id, _tool_content(update.content))
             case Edit():
@@ -128,21 +131,27 @@ class V1Voice(Voice):
     # Tool calls (MAP-6)
 
     def _tool_fields(self, update: v2.ToolCallUpdate) -> dict[str, Any]:
-        given = {name: value for name in update.__struct_fields__ if (value := getattr(update, name)) is not UNSET}
-        cleared: dict[str, Any] = {"kind": "other", "status": "pending", "content": [], "locations": []}
-        fields: dict[str, Any] = {name: cleared.get(name) if value is None else value for name, value in given.items()}
-        if fields.pop("capabilities", None):
-            self._warn("controls on a tool call")
-        if None in fields.values():
-            self._warn("that a field of a tool call was cleared")
+        fields: dict[str, Any] = {}
+        for name in update.__struct_fields__:
+            if (value := getattr(update, name)) is UNSET:
+                continue
+            if name == "capabilities":
+                if value:
+                    self._warn("controls on a tool call")
+            elif value is None and (value := _CLEARED.get(name)) is None:
+                self._warn("that a field of a tool call was cleared")
+            else:
+                fields[name] = value
+        if (status := _STATUSES.get(fields.get("status", "pending"))) is None:
+            raise cannot_express("this status")
         if "status" in fields:
-            fields["status"] = lowered(
-                _STATUSES.get(fields["status"], fields["status"]), v1.ToolCallStatus, "this status"
-            )
-        if "kind" in fields:
-            fields["kind"] = lowered(fields["kind"], v1.ToolKind, "this kind of tool")
+            fields["status"] = status
+        if fields.get("kind", "other") not in _KINDS:
+            raise cannot_express("this kind of tool")
         if "locations" in fields:
-            fields["locations"] = lowered(fields["locations"], list[v1.ToolCallLocation], "these locations")
+            fields["locations"] = [
+                v1.ToolCallLocation(path=each.path, line=each.line, meta=each.meta) for each in fields["locations"]
+            ]
         if "content" in fields:
             fields["content"] = [_tool_content(item) for item in fields["content"]]
         return fields

@@ -1,10 +1,13 @@
 """How a session's updates and requests go on the wire. The layer thinks in v2, so v2's voice changes little."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import msgspec
 
 from acpgen import v2
 from acpgen.agent.journal import Update
+from acpgen.agent.store import Entry
 from acpgen.agent.tool import CommandResult, Edit
 from acpgen.rpc.errors import CapabilityError
 from acpgen.rpc.method import Notification
@@ -26,10 +29,12 @@ class Voice:
         self._id = live.record.id
         self._replaying = replaying
 
-    def translate(self, update: Update) -> Messages:
-        """Raises CapabilityError if the version cannot express the update."""
+    def translate(self, update: Update, entry: Entry | None = None) -> Messages:
+        """Raises CapabilityError if the version cannot express the update. An `entry` has its v2 JSON already."""
         if isinstance(update, Edit):
             update = v2.ToolCallContentChunk(tool_call_id=update.tool_call_id, content=_diff(update))
+        elif entry is not None:
+            update = cast("v2.SessionUpdate", msgspec.Raw(entry.body))
         return [v2.UpdateSessionNotification(session_id=self._id, update=update)]
 
     def opened(self) -> Messages:

@@ -6,7 +6,6 @@ from threading import RLock
 from typing import Any, ClassVar, Literal
 
 from msgspec import UNSET
-from msgspec.structs import asdict
 
 from acpgen import v2
 from acpgen.agent.tool import FINAL
@@ -32,14 +31,13 @@ class Record:
         return f"{type(self).__name__}({', '.join(members)})"
 
     def _patch(self, source: Any) -> None:
-        members = vars(self)
-        for name, value in asdict(source).items():
-            if value is UNSET:
+        for name in source.__struct_fields__:
+            if (value := getattr(source, name)) is UNSET:
                 continue
             if value is None or name in self._special:
                 self._set(name, value)
             else:
-                members[name] = value
+                setattr(self, name, value)
 
     def _set(self, name: str, value: Any) -> None:
         if name == "meta" and value is not None:  # UPD-3
