@@ -75,7 +75,8 @@ _RECORD = [column for column in _S if column.name != "state"]
 # Built once, because each turn runs them.
 _UPDATE = _sessions.update().where(_S.id == sa.bindparam("held_id"), _S.writer == sa.bindparam("held_by"))
 _TRUNCATE = _entries.delete().where(_E.session_id == sa.bindparam("id"), _E.position >= sa.bindparam("start"))
-_APPEND = _entries.insert()
+# For the driver itself: SQLAlchemy would spend more on each row than the database does.
+_APPEND = "INSERT INTO acpgen_entries (session_id, position, idempotency_key, body) VALUES (%s, %s, %s, %s)"
 
 
 def _row(record: SessionRecord) -> dict[str, Any]:
@@ -148,8 +149,7 @@ class SqlStore(Store):
         del values["owner"], values["user_title"]
         start = record.length - len(entries)
         rows = [
-            {"session_id": record.id, "position": at, "idempotency_key": key and key.encode(), "body": body}
-            for at, (body, key) in enumerate(map(msgspec.structs.astuple, entries), start)
+            (record.id, at, entry.key and entry.key.encode(), entry.body) for at, entry in enumerate(entries, start)
         ]
 
         def write(db: sa.Connection) -> None:
@@ -158,7 +158,7 @@ class SqlStore(Store):
                 raise SessionLost(record.id)
             db.execute(_TRUNCATE, {"id": record.id, "start": start})
             if rows:
-                db.execute(_APPEND, rows)
+                db.exec_driver_sql(_APPEND.replace("%s", "?") if self._sqlite else _APPEND, rows)
 
         await self._run(write, write=True)
 
@@ -262,6 +262,8 @@ class SqlStore(Store):
         for attempts_left in reversed(range(100)):
             try:
                 with self._engine.connect() as db:
+                    # Only a new file takes this. SQLite makes several system calls for each page that it writes.
+                    db.exec_driver_sql("PRAGMA page_size=16384")
                     db.exec_driver_sql("PRAGMA journal_mode=WAL")
                 return
             except sa.exc.OperationalError as error:
