@@ -1,6 +1,7 @@
 """Reading types that were not generated: users' Structs, dataclasses and pydantic models."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, get_args, get_type_hints
@@ -99,6 +100,8 @@ def _convert(hint: Any, value: Any, inner: Callable[[Any], Reader]) -> Any:
             return inner(cls.resolve())(item)
         if hasattr(cls, "model_validate") or issubclass(cls, GENERATED):
             return inner(cls)(item)
+        if issubclass(cls, os.PathLike):  # The encoder writes a path as its text.
+            return cls(item)  # type: ignore[call-arg]
         raise NotImplementedError
 
     try:
