@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
@@ -13,7 +14,7 @@ from acpgen.agent import Entry, SessionRecord, StoreError
 from acpgen.agent.sql import FORMAT, SqlStore
 from acpgen.transports import spawn
 from tests.agent.sessions import SessionsOnAStore, counter, waiting
-from tests.agent.wire import agent_of, dialogue, said, statuses, talking, wired
+from tests.agent.wire import CWD, agent_of, dialogue, said, statuses, talking, wired
 
 ROOT = Path(__file__).parents[2]
 FORMATS = Path(__file__).parent / "formats"
@@ -95,6 +96,31 @@ class SessionsOnSql(SessionsOnAStore):
             assert "a value of type object cannot be written as JSON" in caplog.text
             await wire.turn("mend")
             assert said(await wire.load()) == "saidsaid"
+
+    async def test_state_is_saved_only_if_it_would_load_again(self, store, caplog):
+        @dataclass
+        class Before:
+            file: Path = Path("/")
+            score: float = 0
+
+        @dataclass
+        class After:
+            score: str = ""
+
+        async def note(turn):
+            await turn.say(f"{turn.session.state.file.name} {turn.session.state.score}")
+            turn.session.state = Before(Path("/", turn.text), float(turn.text))
+
+        async with talking(agent_of(note, store=store, state=Before), 2) as wire:
+            await wire.turn("1.5")
+            await wire.turn("inf", {"code": -32603, "message": "Internal error"})
+            assert "would not load again as Before: expected `float`, got `null` at $.score" in caplog.text
+            await wire.call("session/close", sessionId=wire.session)
+            await wire.load()
+            assert said(await wire.turn("2")) == "1.5 1.5"
+        async with talking(agent_of(note, store=store, state=After), 2, session=False) as later:
+            refusal = await later.refusal("session/resume", sessionId=wire.session, cwd=CWD)
+            assert "saved state does not fit" in refusal.message
 
     async def test_a_save_of_unknown_outcome_can_be_repeated(self, store):
         record = SessionRecord(id="s", owner=None, writer="w", cwd="/")

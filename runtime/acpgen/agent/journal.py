@@ -15,7 +15,7 @@ from acpgen import v2
 from acpgen.agent.store import Entry, SessionLost, SessionRecord, Store
 from acpgen.agent.tool import Edit
 from acpgen.rpc import codec
-from acpgen.rpc.errors import DecodeError, LimitError
+from acpgen.rpc.errors import DecodeError, EncodeError, LimitError
 from acpgen.rpc.limits import MIB
 from acpgen.rpc.log import log
 
@@ -118,11 +118,16 @@ class Journal:
             if text:
                 self._append(Entry(b"%s %s\n%s" % (_VERBS[stream.kind], stream.message_id.encode(), text)))
 
-    def keep_state(self, state: Any) -> None:
-        """Take the state as it is now, for the next save."""
+    def keep_state(self, state: Any, hint: type[Any]) -> None:
+        """Take the state as it is now, for the next save. Raises EncodeError unless a resume could read it back."""
         if not self._store.durable:
             self._state = state
         elif (frozen := codec.encode(state)) != (self._state or b"{}"):
+            try:
+                codec.decode(frozen, hint)
+            except (DecodeError, NotImplementedError) as error:
+                cause = str(error) or "a field's type cannot be made from JSON"
+                raise EncodeError(f"the session's state would not load again as {hint.__name__}: {cause}") from None
             self._state = frozen
 
     async def save(self, prompt: Entry | None = None) -> None:

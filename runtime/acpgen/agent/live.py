@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from acpgen import v2
+from acpgen.agent.declared import Declared
 from acpgen.agent.journal import Chunk, Journal, Stream, Update
 from acpgen.agent.session import Session
 from acpgen.agent.store import Entry, SessionLost, SessionRecord, StoreError
@@ -16,7 +17,7 @@ from acpgen.agent.tool import FINAL
 from acpgen.agent.turns import Turns
 from acpgen.agent.voice import Voice
 from acpgen.rpc import codec
-from acpgen.rpc.errors import CapabilityError, EncodeError, UsageError
+from acpgen.rpc.errors import CapabilityError, DecodeError, EncodeError, UsageError
 from acpgen.rpc.log import log, log_failure
 
 if TYPE_CHECKING:
@@ -47,11 +48,7 @@ class Live:
             option_id: value if option.allows(value := record.config.get(option_id, "")) else option.default
             for option_id, option in declared.options.items()
         }
-        if saved_state is None:
-            state = declared.state()
-        else:
-            state = codec.decode(saved_state, declared.state) if declared.store.durable else saved_state
-        self.session: Session[Any] = Session(self, state, mcp_servers)
+        self.session: Session[Any] = Session(self, _thawed(saved_state, declared), mcp_servers)
         self.journal = Journal(declared.store, record, saved_state, self.connection.limits.max_message_bytes)
         self.warned = sessions.warned
         self.voice: Voice = sessions.voice(self)
@@ -300,12 +297,22 @@ class Live:
     async def save_everything(self) -> None:
         """The last save of a session. If the state cannot be kept, the history still is."""
         try:
-            self.journal.keep_state(self.session.state)
+            self.journal.keep_state(self.session.state, self.declared.state)
         except EncodeError as error:
             log_failure("saving a session's state", error)
         if self.journal.unsaved and not self.lost:
             with suppress(SessionLost):
                 await self.journal.save()
+
+
+def _thawed(saved: Any, declared: Declared) -> Any:
+    if saved is None:
+        return declared.state()
+    try:
+        return codec.decode(saved, declared.state) if declared.store.durable else saved
+    except DecodeError as error:
+        log.error("a session's saved state does not fit %s: %s", declared.state.__name__, error)
+        raise StoreError("The session's saved state does not fit this version of the agent") from None
 
 
 def _track(unfinished: set[str], update: Update) -> None:

@@ -193,7 +193,7 @@ class Run:
         live.record.stop_reason = "cancelled" if self.cancelled else _idle(ending).stop_reason
         try:
             try:
-                live.journal.keep_state(live.session.state)
+                live.journal.keep_state(live.session.state, live.declared.state)
             finally:
                 await live.save()
         except Exception as error:
