@@ -281,6 +281,22 @@ async def test_a_cancel_releases_the_terminal(slow):
         assert wire.requests("terminal/release") == [{"sessionId": wire.session, "terminalId": "t"}]
 
 
+async def test_a_command_that_times_out_fails_its_call():
+    async def reply(turn):
+        async with turn.tool("Make") as tool:
+            with timeout:
+                await tool.run(["make"])
+
+    timeout = anyio.CancelScope()
+    async with talking(agent_of(reply), 1, {"terminal": True}) as wire:
+        wire.answers = TERMINAL | {"terminal/wait_for_exit": None}
+        call_id = await wire.begin("go")
+        await wire.until_request("terminal/wait_for_exit")
+        timeout.cancel()
+        assert await wire.ending(call_id) == "end_turn"
+        assert statuses(wire.take())[-1] == "failed"
+
+
 class Size(enum.Enum):
     SMALL = "small"
     LARGE = "large"

@@ -208,7 +208,11 @@ class Tool:
         if isinstance(command, str) or not command:
             raise UsageError("give the command as a list: the program, then its arguments")
         await self.start()
-        result = await self._live.voice.run(self.id, command, self._live.session.path(cwd), env or {}, output_limit)
+        try:
+            result = await self._live.voice.run(self.id, command, self._live.session.path(cwd), env or {}, output_limit)
+        except anyio.get_cancelled_exc_class():
+            self._failed = True  # A timeout inside the block does not reach its exit.
+            raise
         # The terminal was this client's (MAP-9), so the history keeps its text.
         self._live.journal.add(self._showing(result.output))
         self._failed = self._failed or result.exit_code != 0
