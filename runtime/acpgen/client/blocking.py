@@ -109,6 +109,10 @@ class Session(_Blocking[client.Session]):
         return self.aio.id
 
     @property
+    def cwd(self) -> str:
+        return self.aio.cwd
+
+    @property
     def view(self) -> View:
         """Another thread updates it, so during a turn copy a dict before looping over it."""
         return self.aio.view
