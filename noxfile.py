@@ -15,13 +15,17 @@ PEERS = "tests/interop"
 def install(session: nox.Session, extras: str, *groups: str) -> None:
     # The tests start hundreds of interpreters, and none should compile the project afresh.
     session.env["PYTHONDONTWRITEBYTECODE"] = None
-    session.install("--quiet", "-e", f".[{extras}]" if extras else ".", *nox.project.dependency_groups(PROJECT, *groups))
+    session.install(
+        "--quiet", "-e", f".[{extras}]" if extras else ".", *nox.project.dependency_groups(PROJECT, *groups)
+    )
 
 
 def install_peers(session: nox.Session, *groups: str) -> None:
     install(session, "all", "test", "peers", *groups)
     with session.chdir(PEERS):
-        session.run_install("npm", "install", "--no-package-lock", "--ignore-scripts", "--loglevel=error", external=True)
+        session.run_install(
+            "npm", "install", "--no-package-lock", "--ignore-scripts", "--loglevel=error", external=True
+        )
 
 
 def pytest(session: nox.Session, *args: str) -> None:
