@@ -247,6 +247,20 @@ async def test_a_prompt_right_behind_a_resume_waits_for_it(version):
         assert await wire.ending(prompt) == "end_turn"
 
 
+async def test_a_slow_sign_in_check_lets_no_prompt_pass_a_resume(version):
+    agent = agent_of(lambda turn: turn.say(turn.text))
+
+    @agent.signed_in
+    async def check(peer):
+        await anyio.wait_all_tasks_blocked()
+        return True
+
+    async with talking(agent, version) as wire:
+        await wire.call("session/close", sessionId=wire.session)
+        await wire.start("session/resume", sessionId=wire.session, cwd=CWD, mcpServers=[])
+        assert said(await wire.turn("hi")) == "hi"
+
+
 async def test_an_extension_gets_its_caller(version):
     agent = agent_of(hello)
 

@@ -1,6 +1,7 @@
 """What the handlers of both versions share: sign-in, extensions, and the way to the sessions."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,6 +12,7 @@ from acpgen.rpc.handler import Route
 from acpgen.rpc.log import log_failure
 
 if TYPE_CHECKING:
+    from acpgen.agent.live import Live
     from acpgen.agent.sessions import Sessions
 
 
@@ -32,11 +34,22 @@ class Service:
 
         return Sessions(self.declared, self.peer)
 
-    async def admit(self, *, recheck: bool = True) -> "Sessions":
-        """The sessions, if the client is signed in (CAP-3). Prompts do not recheck, as a wait could reorder them."""
-        if (recheck or not self._admitted) and await self.auth_state() == "unauthenticated":
+    async def admit(self) -> "Sessions":
+        """The sessions, if the client is signed in (CAP-3)."""
+        if await self.auth_state() == "unauthenticated":
             raise RpcError(Code.AUTH_REQUIRED, "Authentication required")
         return self.sessions
+
+    @asynccontextmanager
+    async def holding(self, session_id: str) -> AsyncIterator["Sessions"]:
+        """`admit`, for a resume or delete. It takes its place first, so that a slow check lets nothing pass it."""
+        async with self.sessions.alone(session_id):
+            yield await self.admit()
+
+    async def active(self, session_id: str) -> "Live":
+        """An open session. The sign-in is not checked anew, as a wait could reorder prompts."""
+        await self.sessions.after_earlier(session_id)
+        return (self.sessions if self._admitted else await self.admit()).active(session_id)
 
     async def auth_state(self) -> Literal["authenticated", "unauthenticated", "not_required"]:
         check = self.declared.signed_in

@@ -59,8 +59,7 @@ class Sessions:
         self._owner = peer.caller
         self._lines: dict[str, deque[Bell]] = {}
 
-    async def active(self, session_id: str) -> Live:
-        await self._after_earlier(session_id)
+    def active(self, session_id: str) -> Live:
         live = self.open.get(session_id)
         if live is None or live.closing:
             raise SessionNotFound(session_id)
@@ -103,44 +102,43 @@ class Sessions:
         *,
         replay: bool,
     ) -> Live:
+        """Like `delete`, for a caller that holds `alone`."""
         cwd, directories = _directory(cwd), _directories(directories)
         self._check_servers(servers)
-        async with self._alone(session_id):
-            if (stored := await self._find(session_id)) is None:
-                raise SessionNotFound(session_id)
-            if stored.cwd != cwd:
-                raise invalid("cwd is not the directory that the session was made in")
-            live = self.open.get(session_id)
-            if live and not live.closing and live.record.writer == stored.writer:
-                same = (live.session.mcp_servers, live.record.additional_directories) == (servers, directories)
-                # A lifespan must run again to see new servers, but not at the cost of a turn.
-                if same or live.turns.queue or self.declared.lifespan is None:
-                    await self._restate(live, directories, servers)
-                    await live.catch_up(replay=replay, length=None)
-                    after_response(live.announce_again)
-                    return live
-            live = await self._take(session_id, servers)
-            length = live.record.length
-            try:
+        if (stored := await self._find(session_id)) is None:
+            raise SessionNotFound(session_id)
+        if stored.cwd != cwd:
+            raise invalid("cwd is not the directory that the session was made in")
+        live = self.open.get(session_id)
+        if live and not live.closing and live.record.writer == stored.writer:
+            same = (live.session.mcp_servers, live.record.additional_directories) == (servers, directories)
+            # A lifespan must run again to see new servers, but not at the cost of a turn.
+            if same or live.turns.queue or self.declared.lifespan is None:
                 await self._restate(live, directories, servers)
-                await self._introduce(live)
-                await live.catch_up(replay=replay, length=length)
-            except BaseException:
-                live.close()
-                raise
-            return live
+                await live.catch_up(replay=replay, length=None)
+                after_response(live.announce_again)
+                return live
+        live = await self._take(session_id, servers)
+        length = live.record.length
+        try:
+            await self._restate(live, directories, servers)
+            await self._introduce(live)
+            await live.catch_up(replay=replay, length=length)
+        except BaseException:
+            live.close()
+            raise
+        return live
 
     async def close(self, session_id: str) -> None:
-        async with self._alone(session_id):
+        async with self.alone(session_id):
             if live := self.open.get(session_id):
                 live.close()
                 await live.wait_closed()
 
     async def delete(self, session_id: str) -> None:
-        async with self._alone(session_id):
-            if await self._find(session_id):
-                await self._evict(self._holders(session_id))
-                await self._store.delete(session_id, self._owner)
+        if await self._find(session_id):
+            await self._evict(self._holders(session_id))
+            await self._store.delete(session_id, self._owner)
 
     async def page(self, cwd: str | None, cursor: str | None) -> tuple[list[dict[str, Any]], str | None]:
         """The fields of `SessionInfo`, which both versions share, and the next cursor."""
@@ -173,20 +171,18 @@ class Sessions:
             await live.post(live.voice.translate(v2.SessionInfoUpdate(title=title)))
         return title
 
-    async def configure(self, session_id: str, option_id: str, value: object) -> Live:
-        live = await self.active(session_id)
+    async def configure(self, live: Live, option_id: str, value: object) -> None:
         if (option := self.declared.options.get(option_id)) is None:
             raise invalid("the agent has no such option")
         if not (isinstance(value, str | bool) and option.allows(value)):
             raise invalid("the value is not one that the option allows")
         await live.configure(option_id, value)
-        return live
 
     async def cancel(self, session_id: str) -> None:
         if live := self.open.get(session_id):
             live.turns.cancel()
         # Prompts that wait behind a resume came before this too.
-        if await self._after_earlier(session_id) and (live := self.open.get(session_id)):
+        if await self.after_earlier(session_id) and (live := self.open.get(session_id)):
             live.turns.cancel()
 
     async def close_all(self) -> None:
@@ -198,7 +194,7 @@ class Sessions:
             await live.wait_closed()
 
     @asynccontextmanager
-    async def _alone(self, session_id: str) -> AsyncIterator[None]:
+    async def alone(self, session_id: str) -> AsyncIterator[None]:
         """Resume, close and delete take turns on a session, in the order of their arrival."""
         line = self._lines.setdefault(session_id, deque())
         line.append(mine := self.peer.connection.backend.bell())
@@ -213,11 +209,11 @@ class Sessions:
             else:
                 del self._lines[session_id]
 
-    async def _after_earlier(self, session_id: str) -> bool:
+    async def after_earlier(self, session_id: str) -> bool:
         """Wait for any resume, close or delete whose answer the client has not waited for. True if there was one."""
         if session_id not in self._lines:
             return False
-        async with self._alone(session_id):
+        async with self.alone(session_id):
             return True
 
     async def _find(self, session_id: str) -> SessionRecord | None:

@@ -90,10 +90,14 @@ class AgentHandler(v1.Agent):
         return v1.ResumeSessionResponse(**await self._reopen(params, replay=False))
 
     async def _reopen(self, params: v1.LoadSessionRequest | v1.ResumeSessionRequest, *, replay: bool) -> dict[str, Any]:
-        sessions, servers = await self._service.admit(), _servers(params.mcp_servers)
-        live = await sessions.resume(
-            params.session_id, params.cwd, params.additional_directories, servers, replay=replay
-        )
+        async with self._service.holding(params.session_id) as sessions:
+            live = await sessions.resume(
+                params.session_id,
+                params.cwd,
+                params.additional_directories,
+                _servers(params.mcp_servers),
+                replay=replay,
+            )
         return _offers(live)
 
     async def session_list(self, params: v1.ListSessionsRequest) -> v1.ListSessionsResponse:
@@ -105,7 +109,8 @@ class AgentHandler(v1.Agent):
         return v1.CloseSessionResponse()
 
     async def session_delete(self, params: v1.DeleteSessionRequest) -> v1.DeleteSessionResponse:
-        await (await self._service.admit()).delete(params.session_id)
+        async with self._service.holding(params.session_id) as sessions:
+            await sessions.delete(params.session_id)
         return v1.DeleteSessionResponse()
 
     async def session_set_title(self, params: v1.SetSessionTitleRequest) -> v1.SetSessionTitleResponse:
@@ -123,13 +128,14 @@ class AgentHandler(v1.Agent):
         return v1.SetSessionConfigOptionResponse(config_options=voice.config_options())
 
     async def _configure(self, session_id: str, option_id: str, value: str | bool) -> "V1Voice":
-        live = await (await self._service.admit(recheck=False)).configure(session_id, option_id, value)
+        live = await self._service.active(session_id)
+        await self._service.sessions.configure(live, option_id, value)
         if option_id == MODE:  # MAP-11
             await live.post(live.voice.config_changed(MODE))
         return cast("V1Voice", live.voice)
 
     async def session_prompt(self, params: v1.PromptRequest) -> v1.PromptResponse:
-        live = await (await self._service.admit(recheck=False)).active(params.session_id)
+        live = await self._service.active(params.session_id)
         run = live.turns.submit(_lift_prompt(params.prompt), None, params.meta)
         await run.insert()
         if isinstance(ending := await run.play(), RpcError):

@@ -73,16 +73,16 @@ class AgentHandler(v2.Agent):
         return v2.NewSessionResponse(session_id=live.record.id, **_offers(live))
 
     async def session_resume(self, params: v2.ResumeSessionRequest) -> v2.ResumeSessionResponse:
-        sessions = await self._service.admit()
-        if isinstance(params.replay_from, v2.OtherReplayFrom):
-            raise invalid("the agent replays only from the start")
-        live = await sessions.resume(
-            params.session_id,
-            params.cwd,
-            params.additional_directories,
-            params.mcp_servers,
-            replay=params.replay_from is not None,
-        )
+        async with self._service.holding(params.session_id) as sessions:
+            if isinstance(params.replay_from, v2.OtherReplayFrom):
+                raise invalid("the agent replays only from the start")
+            live = await sessions.resume(
+                params.session_id,
+                params.cwd,
+                params.additional_directories,
+                params.mcp_servers,
+                replay=params.replay_from is not None,
+            )
         return v2.ResumeSessionResponse(**_offers(live))
 
     async def session_list(self, params: v2.ListSessionsRequest) -> v2.ListSessionsResponse:
@@ -94,7 +94,8 @@ class AgentHandler(v2.Agent):
         return v2.CloseSessionResponse()
 
     async def session_delete(self, params: v2.DeleteSessionRequest) -> v2.DeleteSessionResponse:
-        await (await self._service.admit()).delete(params.session_id)
+        async with self._service.holding(params.session_id) as sessions:
+            await sessions.delete(params.session_id)
         return v2.DeleteSessionResponse()
 
     async def session_set_title(self, params: v2.SetSessionTitleRequest) -> v2.SetSessionTitleResponse:
@@ -104,13 +105,13 @@ class AgentHandler(v2.Agent):
     async def session_set_config_option(
         self, params: v2.SetSessionConfigOptionRequest
     ) -> v2.SetSessionConfigOptionResponse:
-        sessions = await self._service.admit(recheck=False)
+        live = await self._service.active(params.session_id)
         value = None if isinstance(params, v2.OtherSetSessionConfigOptionRequest) else params.value
-        live = await sessions.configure(params.session_id, params.config_id, value)
+        await self._service.sessions.configure(live, params.config_id, value)
         return v2.SetSessionConfigOptionResponse(config_options=_offers(live)["config_options"])
 
     async def session_prompt(self, params: v2.PromptRequest) -> v2.PromptResponse:
-        live = await (await self._service.admit(recheck=False)).active(params.session_id)
+        live = await self._service.active(params.session_id)
         if not params.prompt:
             raise invalid("the prompt is empty")
         if any(isinstance(block, v2.OtherContentBlock) for block in params.prompt):  # DEC-4
@@ -122,11 +123,11 @@ class AgentHandler(v2.Agent):
         return v2.PromptResponse(message_id=message_id)
 
     async def tool_call_cancel(self, params: v2.CancelToolCallRequest) -> v2.CancelToolCallResponse:
-        await self._service.sessions.active(params.session_id)
+        await self._service.active(params.session_id)
         raise invalid("no such tool call can be cancelled")  # TURN-13
 
     async def terminal_cancel(self, params: v2.CancelTerminalRequest) -> v2.CancelTerminalResponse:
-        await self._service.sessions.active(params.session_id)
+        await self._service.active(params.session_id)
         raise invalid("no such terminal can be cancelled")
 
     async def session_cancel(self, params: v2.CancelSessionNotification) -> None:
