@@ -101,7 +101,7 @@ def _convert(hint: Any, value: Any, inner: Callable[[Any], Reader]) -> Any:
         if hasattr(cls, "model_validate") or issubclass(cls, GENERATED):
             return inner(cls)(item)
         if issubclass(cls, os.PathLike):  # The encoder writes a path as its text.
-            return cls(item)  # type: ignore[call-arg]
+            return cls(item)
         raise NotImplementedError
 
     try:
