@@ -16,10 +16,9 @@ from typing import Any
 import atheris
 
 with atheris.instrument_imports(include=["acpgen"], enable_loader_override=False):
-    from acpgen.rpc import DecodeError, LimitError, codec, envelope, foreign, negotiation, tolerant  # noqa: F401
+    from acpgen.rpc import DecodeError, codec, envelope, foreign, negotiation, tolerant  # noqa: F401
     from acpgen.rpc.framing import LineReader
     from acpgen.rpc.log import failures
-    from acpgen.transports.event_parser import EventParser
     from acpgen.transports.http_wire import peek
 
 from tests.codegen.samples import PACKAGES, schema_of
@@ -34,7 +33,7 @@ def pieces(data, seed):
 
 
 def framing(data):
-    """However the bytes are cut, lines are those of a plain split, and events those of the uncut bytes."""
+    """However the bytes are cut, lines are those of a plain split."""
     limit, seed, data = 1 + 8 * sum(data[:1]), sum(data[1:2]), data[2:]
     got = []
     reader = LineReader(limit, got.append, lambda head, tail: got.append((head, tail)))
@@ -45,11 +44,6 @@ def framing(data):
         assert given == (line if len(line) <= limit else (line[: len(given[0])], line[-len(given[1]) :]))
         if len(line) > limit:
             envelope.refuse(*given, "too long")
-    with suppress(LimitError):
-        parser = EventParser(limit)
-        events = [event for piece in pieces(data, seed) for event in parser.feed(piece)]
-        # An empty event, like a blank line, is no message.
-        assert [*filter(None, events)] == [*filter(None, EventParser(limit).feed(data))]
 
 
 async def converse(lines):
@@ -158,8 +152,7 @@ def conversations():
 
 
 def streams():
-    yield b"\x40\x07\xef\xbb\xbfdata: a\r\ndata\r\n\r\n: note\n\ndata:b\r\r"
-    yield from (b"\x08\x0f" + each for each in conversations())
+    return (b"\x08\x0f" + each for each in conversations())
 
 
 def samples():

@@ -22,7 +22,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     """Messages waiting for a handler. When there are more, reading pauses and so slows the peer."""
 
     max_backlog: int = 100_000
-    max_backlog_requests: int = 16_384
+    max_backlog_requests: int = 10_000
     max_backlog_bytes: int = 256 * MIB
     """The same queue while handlers await the peer, when reading cannot pause. More ends the connection."""
 
