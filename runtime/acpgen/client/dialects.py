@@ -176,8 +176,8 @@ class V1:
         if not self.stubs.supports(v1.methods.SESSION_PROMPT, request):
             await self.stubs.call(v1.methods.SESSION_PROMPT, request)  # This raises, and names the capability.
         session._lifter.end_message()
-        await session._take(v2.UserMessage(message_id=lifting.new_message_id(), content=run.prompt.content))
-        await session._take(v2.RunningStateUpdate())
+        await session._intake.take(v2.UserMessage(message_id=lifting.new_message_id(), content=run.prompt.content))
+        await session._intake.take(v2.RunningStateUpdate())
         try:
             reason = (
                 "cancelled"
@@ -196,8 +196,8 @@ class V1:
         session._lifter.end_message()
         if state.stop_reason == "cancelled":  # TURN-3
             for call in [each for each in changes if isinstance(each, ToolCall) and not each.finished]:
-                await session._take(v2.ToolCallUpdate(tool_call_id=call.tool_call_id, status="cancelled"))
-        await session._take(state)
+                await session._intake.take(v2.ToolCallUpdate(tool_call_id=call.tool_call_id, status="cancelled"))
+        await session._intake.take(state)
         return state, changes
 
 

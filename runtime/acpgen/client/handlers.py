@@ -37,7 +37,7 @@ class _Shared:
     async def _choose(self, request: v2.RequestPermissionRequest) -> v2.PermissionOption | None:
         # A request that the agent withdraws is answered in the method's own form (RPC-9).
         with suppress(anyio.get_cancelled_exc_class()):
-            return await self._owner._session(request.session_id)._decide(request)
+            return await self._owner._session(request.session_id)._intake.decide(request)
         return None
 
     async def _elicit(self, request: v2.CreateElicitationRequest) -> v2.CreateElicitationResponse:
@@ -52,7 +52,7 @@ class _Shared:
         except Exception as error:
             if (session := self._sessions.get(getattr(request, "session_id", ""))) is None:
                 raise
-            session._fail("elicit", error)
+            session._intake.fail("elicit", error)
         return v2.ElicitationCancelAction()
 
 
@@ -68,8 +68,8 @@ class V2Handler(_Shared, v2.Client):
 
     async def session_update(self, params: v2.UpdateSessionNotification) -> None:
         if (session := self._sessions.get(params.session_id)) is None:
-            self._owner._keep_early(params.session_id, lambda known: known._take(params.update))
-        elif (waiting := session._receive(params.update)) is not None:
+            self._owner._keep_early(params.session_id, lambda known: known._intake.take(params.update))
+        elif (waiting := session._intake.receive(params.update)) is not None:
             await waiting
 
     async def session_request_permission(self, params: v2.RequestPermissionRequest) -> v2.RequestPermissionResponse:
@@ -119,10 +119,12 @@ class V1Handler(_Shared, v1.Client):
 
     async def session_update(self, params: v1.SessionNotification) -> None:
         if (session := self._sessions.get(params.session_id)) is None:
-            self._owner._keep_early(params.session_id, lambda known: known._take(known._lifter.update(params.update)))
+            self._owner._keep_early(
+                params.session_id, lambda known: known._intake.take(known._lifter.update(params.update))
+            )
         elif type(update := params.update) is UserMessageChunk and _is_echo(session, update):
             return
-        elif (waiting := session._receive(session._lifter.update(update))) is not None:
+        elif (waiting := session._intake.receive(session._lifter.update(update))) is not None:
             await waiting
 
     async def on_undecodable(self, method: Method[Any], params: bytes, error: DecodeError) -> None:
@@ -131,7 +133,7 @@ class V1Handler(_Shared, v1.Client):
             if method is v1.methods.SESSION_UPDATE:
                 note = codec.decode(params, v2.UpdateSessionNotification)
                 if isinstance(note.update, v2.OtherSessionUpdate) and (session := self._sessions.get(note.session_id)):
-                    return await session._take(note.update)
+                    return await session._intake.take(note.update)
         return await super().on_undecodable(method, params, error)
 
     async def session_request_permission(self, params: v1.RequestPermissionRequest) -> v1.RequestPermissionResponse:

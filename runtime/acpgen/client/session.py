@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
-from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -14,29 +13,19 @@ import msgspec
 
 from acpgen import v1, v2
 from acpgen.agent.twins import recast
+from acpgen.client.intake import Intake
 from acpgen.client.lifting import Lifter
-from acpgen.client.permissions import Permission, decide
-from acpgen.client.records import FOLD_AT
-from acpgen.client.stream import ROOM, Backlog, Stream
+from acpgen.client.stream import Backlog, Stream
 from acpgen.client.turns import Content, Prompt, Run, Turn
 from acpgen.client.view import View
-from acpgen.rpc.errors import CapabilityError, Code, ConnectionClosed, LimitError, RemoteError, UsageError
+from acpgen.rpc.errors import CapabilityError, Code, ConnectionClosed, RemoteError, UsageError
 from acpgen.rpc.jobs import Note, handling
-from acpgen.rpc.log import log_failure
-from acpgen.v2 import TextContent
-from acpgen.v2.state import EFFECTS
 
 if TYPE_CHECKING:
     from acpgen.client.agent import AgentConnection
 
 StrPath = str | os.PathLike[str]
 McpServer = v2.McpServer | v1.McpServerSse
-
-# Versions differ in how they echo the prompt and report work, so a stream leaves both out.
-_NOT_STREAMED = frozenset(
-    kind for kind, effects in EFFECTS.items() if any(effect.target in ("state", "user_message") for effect in effects)
-)
-_NOTABLE = _NOT_STREAMED | {v2.AgentMessage, v2.AgentThought, v2.SubagentUpdate}
 
 
 class Setup(msgspec.Struct, frozen=True):
@@ -69,14 +58,12 @@ class Session:
         self.interrupted: Prompt | None = None
         """The prompt whose turn was cut off by a lost connection, if the last one was. See `retry`."""
         self._setup = setup
-        self._listener = agent._settings.on_update
+        self._intake = Intake(self)
         self._lifter = Lifter()
         self._has_history = True
         self._resuming = False
         self._runs: deque[Run] = deque()
         self._run: Run | None = None
-        self._backlog: Backlog | None = None
-        self._asking: dict[anyio.CancelScope, tuple[Run | None, Permission]] = {}
         self._changed = agent.stubs.connection.backend.bell()
 
     def __repr__(self) -> str:
@@ -167,15 +154,25 @@ class Session:
             await self.agent.stubs.session_cancel(session_id=self.id)
         finally:
             for session in self._family():
-                for scope, (run, permission) in session._asking.items():
-                    if self.agent._dialect.answers_on_cancel(permission, run is not None and run is self._run):
-                        scope.cancel()
+                session._intake.stop_asking(self._run)
 
     def _family(self) -> list["Session"]:
         family = [self]
         for session in family:
             family += session.subagents.values()
         return family
+
+    def _root(self) -> "Session":
+        session = self
+        while session.parent is not None:
+            session = session.parent
+        return session
+
+    def _adopt(self, child_id: str) -> None:
+        sessions = self.agent._sessions
+        if child_id not in sessions:  # UPD-4. An id that is taken is not this session's to announce.
+            child = sessions[child_id] = self.subagents[child_id] = Session(self.agent, child_id, self._setup, self)
+            child.view.apply(v2.UnknownStateUpdate())
 
     # Settings, and single items of work
 
@@ -192,7 +189,7 @@ class Session:
             values = [True, False] if isinstance(option, v2.SessionConfigBoolean) else []
         if value not in values:
             raise UsageError(f"config option {config_id!r} cannot be {value!r}; it takes {_listed(values)}")
-        await self._take(await self.agent._call(self.agent._dialect.set_option(self, option, value)))
+        await self._intake.take(await self.agent._call(self.agent._dialect.set_option(self, option, value)))
 
     async def set_mode(self, mode: str) -> None:
         if self.view.mode is None:
@@ -270,124 +267,6 @@ class Session:
         finally:
             agent._forget(self)
             await agent._release_terminals(self._family())
-
-    # What the agent sends
-
-    def _receive(self, update: v2.SessionUpdate) -> Awaitable[None] | None:
-        """Take in an update. Every chunk comes this way, so there is something to await only when it is needed."""
-        view = self.view
-        chunk: Any = update
-        if (
-            type(chunk) is view._open_type
-            and chunk.message_id == view._open_id
-            and type(block := chunk.content) is TextContent
-            and block.annotations is None
-            and block.meta is None
-        ):
-            pending = view._open._pending
-            pending.append(block.text)
-            if len(pending) >= FOLD_AT:
-                view._open._fold()
-        elif type(update) in _NOTABLE:
-            return self._receive_notable(update)
-        else:
-            view.apply(update)
-        if (backlog := self._backlog) is not None:
-            items = backlog.items
-            if not items:
-                backlog.arrived.ring()
-            items.append(update)
-            if len(items) >= ROOM:
-                return self._hold(update, backlog)
-        return None if self._listener is None else self._tell(update)
-
-    async def _take(self, update: v2.SessionUpdate) -> None:
-        if (waiting := self._receive(update)) is not None:
-            await waiting
-
-    async def _receive_notable(self, update: v2.SessionUpdate) -> None:
-        view = self.view
-        for part in view._as_chunks(update) if isinstance(update, v2.AgentMessage | v2.AgentThought) else [update]:
-            if type(part) not in _NOTABLE:
-                await self._take(part)
-                continue
-            was_busy = view.busy
-            view.apply(part)
-            view._open_type = None  # The user's chunks must not take the short cut, which streams them.
-            if isinstance(part, v2.SubagentUpdate):
-                self._adopt(part.session_id)
-            if type(part) not in _NOT_STREAMED and (backlog := self._backlog) is not None:
-                backlog.items.append(part)
-                backlog.arrived.ring()
-                await self._hold(part, backlog)
-            elif (waiting := self._tell(part)) is not None:
-                await waiting
-            if isinstance(part, v2.IdleStateUpdate) and self._run is not None:
-                self._run.went_idle(part, was_busy)
-                await self.agent.stubs.connection.backend.pause()
-
-    def _adopt(self, child_id: str) -> None:
-        sessions = self.agent._sessions
-        if child_id not in sessions:  # UPD-4. An id that is taken is not this session's to announce.
-            child = sessions[child_id] = self.subagents[child_id] = Session(self.agent, child_id, self._setup, self)
-            child.view.apply(v2.UnknownStateUpdate())
-
-    async def _hold(self, update: v2.SessionUpdate, backlog: Backlog) -> None:
-        if (waiting := self._tell(update)) is not None:
-            await waiting
-        if len(backlog.items) >= ROOM:
-            try:
-                await backlog.make_room()
-            except LimitError as error:
-                self._backlog = None
-                self._fail("a stream", error)
-
-    def _tell(self, update: v2.SessionUpdate) -> Awaitable[None] | None:
-        if self._listener is not None:
-            try:
-                if (result := self._listener(self, update)) is not None and isawaitable(result):
-                    return self._await_listener(result)
-            except Exception as error:
-                self._fail("on_update", error)
-        return None
-
-    async def _await_listener(self, result: Awaitable[object]) -> None:
-        if self.agent._listening_task is None and type(handling.get()) is Note:
-            self.agent._listening_task = anyio.get_current_task().id
-        try:
-            await result
-        except Exception as error:
-            self._fail("on_update", error)
-
-    def _fail(self, what: str, error: Exception) -> None:
-        """A fault in the user's callback comes out of the turn that it happened in."""
-        if (run := self._root()._run) is not None:
-            run.abandon(error)
-        else:
-            log_failure(what, error)
-
-    def _root(self) -> "Session":
-        session = self
-        while session.parent is not None:
-            session = session.parent
-        return session
-
-    async def _decide(self, request: v2.RequestPermissionRequest) -> v2.PermissionOption | None:
-        self.view.apply(request)
-        subject = getattr(request.subject, "tool_call", request.subject)
-        permission = Permission(self, request, self.view.tool_calls.get(getattr(subject, "tool_call_id", "")))
-        run = self._root()._run
-        if run is not None and run.cancelled and self.agent._dialect.answers_on_cancel(permission, run is self._run):
-            return None
-        with anyio.CancelScope() as scope:
-            self._asking[scope] = run, permission
-            try:
-                return await decide(self.agent._settings.permissions, permission)
-            except Exception as error:
-                self._fail("the permission policy", error)
-            finally:
-                del self._asking[scope]
-        return None
 
 
 async def missing_is_fine(call: Awaitable[object]) -> None:

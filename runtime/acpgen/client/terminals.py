@@ -114,7 +114,7 @@ class _Running:
         """The output so far, which the session's view gets too."""
         status = self.status
         text, truncated = self.tail.text(final=status is not None)
-        await self.session._take(
+        await self.session._intake.take(
             v2.TerminalUpdate(
                 terminal_id=self.id,
                 output=v2.TerminalOutput(data=binascii.b2a_base64(text.encode(), newline=False).decode()),
@@ -189,7 +189,7 @@ class Terminals:
             session.agent._tasks.start_soon(running.supervise)
             if session.agent._sessions.get(session.id) is not session:
                 await self.release_all([session])
-        await session._take(v2.TerminalUpdate(terminal_id=terminal_id, command=shlex.join(argv), cwd=str(cwd)))
+        await session._intake.take(v2.TerminalUpdate(terminal_id=terminal_id, command=shlex.join(argv), cwd=str(cwd)))
         return v1.CreateTerminalResponse(terminal_id=terminal_id)
 
     def _find(self, session: "Session", terminal_id: str) -> _Running:

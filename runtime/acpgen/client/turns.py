@@ -113,8 +113,8 @@ class Run:
         assert self.backlog is not None
         self.backlog.items.clear()
         if not self.done:
-            if self.session._backlog is self.backlog:
-                self.session._backlog = None
+            if self.session._intake.backlog is self.backlog:
+                self.session._intake.backlog = None
             self.backlog.end()
             self.abandon()
 
@@ -150,7 +150,7 @@ class Run:
         finally:
             if self.sent:
                 session.view._track(None)
-                session._run = session._backlog = None
+                session._run = session._intake.backlog = None
             self.done = True
             session._runs.remove(self)
             (session._runs[0].bell if session._runs else session._changed).ring()
@@ -166,7 +166,7 @@ class Run:
             return CANCELLED, {}
         if self.connection.error:
             raise copy(self.connection.error)
-        self.sent, session._run, session._backlog, session.interrupted = True, self, self.backlog, None
+        self.sent, session._run, session._intake.backlog, session.interrupted = True, self, self.backlog, None
         session.view._track(self.changes)
         try:
             return await session.agent._dialect.run(self)
