@@ -12,7 +12,7 @@ from acpgen.rpc.errors import ungrouped
 from acpgen.transports import memory_pair
 
 INFO = {"name": "test", "version": "1"}
-NEW_SESSION = {"cwd": "/work", "mcpServers": []}
+NEW_SESSION = {"cwd": "/project", "mcpServers": []}
 
 
 def request(method, params=None, id=1):

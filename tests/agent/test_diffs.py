@@ -27,7 +27,7 @@ def test_a_patch_turns_the_old_text_into_the_new(tmp_path_factory, old, new, nam
     file = folder / name
     if old is not None:
         file.write_bytes(old.encode())
-    patch = git_patch(f"/work/{name}", old, new).encode()
+    patch = git_patch(f"/project/{name}", old, new).encode()
     subprocess.run(["git", "apply", "-p2", "--whitespace=nowarn"], input=patch, cwd=folder, check=True)
     assert (file.read_bytes().decode() if file.exists() else None) == new
 

@@ -45,7 +45,7 @@ async def test_demo_prompts(version):
 async def test_demo_reads_through_the_client():
     async with talking(demo_agent.agent, 1, {"fs": {"readTextFile": True}}) as wire:
         wire.answers["fs/read_text_file"] = lambda params: {"content": f"text of {params['path']}"}
-        assert said(await wire.turn("/read a b.txt")) == "text of /work/a b.txt"
+        assert said(await wire.turn("/read a b.txt")) == "text of /project/a b.txt"
 
 
 async def test_demo_noise_and_secrets_stay_off_the_wire(version):

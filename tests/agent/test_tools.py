@@ -54,7 +54,7 @@ async def test_status_follows_the_block(version):
             "name": "sh",
             "status": "pending",
             "rawInput": {"a": 1},
-            "locations": [{"path": "/work/a.py", "line": 3}],
+            "locations": [{"path": "/project/a.py", "line": 3}],
         }
         assert [update["rawOutput"] for update in later if "rawOutput" in update] == [{"b": 2}]
         assert statuses(await wire.turn("raise", INTERNAL))[-1] == "failed"
@@ -191,12 +191,13 @@ async def test_a_diff_suits_each_version_also_in_replay(version, replayed_in):
         async with turn.tool("Edit", kind="edit") as tool:
             await tool.diff("a.txt", "old\n", "new\n")
 
-    patch = "diff --git /work/a.txt /work/a.txt\n--- /work/a.txt\n+++ /work/a.txt\n@@ -1,1 +1,1 @@\n-old\n+new\n"
+    path = "/project/a.txt"
+    patch = f"diff --git {path} {path}\n--- {path}\n+++ {path}\n@@ -1,1 +1,1 @@\n-old\n+new\n"
     expected = {
-        1: {"type": "diff", "path": "/work/a.txt", "oldText": "old\n", "newText": "new\n"},
+        1: {"type": "diff", "path": "/project/a.txt", "oldText": "old\n", "newText": "new\n"},
         2: {
             "type": "diff",
-            "changes": [{"operation": "modify", "path": "/work/a.txt", "fileType": "text"}],
+            "changes": [{"operation": "modify", "path": "/project/a.txt", "fileType": "text"}],
             "patch": {"format": "git_patch", "text": patch},
         },
     }
@@ -238,8 +239,10 @@ async def test_files_are_the_clients_where_v1_offers_them(version):
     async with talking(agent_of(copy), 1, {"fs": {"readTextFile": True, "writeTextFile": True}}) as wire:
         wire.answers = {"fs/read_text_file": lambda params: {"content": "é"}, "fs/write_text_file": lambda params: {}}
         await wire.turn("go")
-    assert wire.requests("fs/read_text_file") == [{"sessionId": wire.session, "path": "/work/a", "line": 2, "limit": 1}]
-    assert wire.requests("fs/write_text_file") == [{"sessionId": wire.session, "path": "/work/b", "content": "é"}]
+    assert wire.requests("fs/read_text_file") == [
+        {"sessionId": wire.session, "path": "/project/a", "line": 2, "limit": 1}
+    ]
+    assert wire.requests("fs/write_text_file") == [{"sessionId": wire.session, "path": "/project/b", "content": "é"}]
 
 
 async def make(turn):
@@ -263,7 +266,7 @@ async def test_a_terminal_is_shown_released_and_replayed_as_text():
         assert (said(updates), statuses(updates)[-1]) == ("2 broken", "failed")
         assert shown(updates) == [{"type": "terminal", "terminalId": "t"}]
         [created] = wire.requests("terminal/create")
-        assert (created["command"], created["args"], created["cwd"]) == ("make", ["all"], "/work")
+        assert (created["command"], created["args"], created["cwd"]) == ("make", ["all"], "/project")
         assert len(wire.requests("terminal/release")) == 1
         assert shown(await wire.load()) == [{"type": "content", "content": text("broken")}]
 
@@ -389,4 +392,4 @@ async def test_a_lone_string_or_path_is_a_list_of_one(version):
     [plan] = of_kind(updates, "plan", "plan_update")
     assert [entry["content"] for entry in plan.get("plan", plan)["entries"]] == ["Look"]
     places = [update["locations"] for update in updates if "locations" in update]
-    assert places == [[{"path": "/work/a"}], [{"path": "/work/bc"}]]
+    assert places == [[{"path": "/project/a"}], [{"path": "/project/bc"}]]

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from acpgen.agent import Agent
 from tests.support import INFO, notification, raw_peer, request, response, served
 
-CWD = "/work"
+CWD = "/project"
 PERMISSION = "session/request_permission"
 
 

@@ -424,12 +424,12 @@ async def test_closing_a_stream_cancels_the_turn_while_its_iterator_is_held(prot
 
 async def test_resuming_an_open_session_gives_the_same_object(protocol):
     async with checked(demo, protocol=protocol) as agent:
-        session = await agent.new_session("/work")
+        session = await agent.new_session("/project")
         with pytest.raises(RemoteError, match="cwd"):
             await agent.resume_session(session.id, "/elsewhere")
         await session.prompt(session.cwd)
-        assert await agent.resume_session(session.id, "/work") is session
-        assert [message.text for message in session.view.messages] == ["/work", "/work"]
+        assert await agent.resume_session(session.id, "/project") is session
+        assert [message.text for message in session.view.messages] == ["/project", "/project"]
 
 
 @pytest.mark.parametrize(("elicit", "fault"), [(lambda _: 1 / 0, ZeroDivisionError), (lambda _: {}, UsageError)])
@@ -452,7 +452,7 @@ async def test_arguments_of_the_wrong_kind_are_named(protocol):
     with pytest.raises(UsageError, match="each kind as an argument"):
         allow_kinds(["read"])
     with pytest.raises(UsageError, match="the folders are the session's"):
-        await connect(demo, files="/work").__aenter__()
+        await connect(demo, files="/project").__aenter__()
     async with checked(demo, protocol=protocol) as agent:
         session = await agent.new_session()
         for content in (b"Hello", ["Hello", {"type": "text"}], None):
