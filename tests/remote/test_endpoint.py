@@ -54,11 +54,20 @@ async def test_each_bad_request_gets_its_status():
 async def test_what_is_not_one_json_object_gets_400_and_an_error(rig):
     client, _ = rig
     deep = b"[" * 100_000
-    broken = [b"{secret", b"", deep, b'{"method":"_x/y","params":{"a":"\xff"}}']
+    not_text = [b'{"method":"_x/y","params":{"a":"%b\xff"}}' % ("é".encode() * count) for count in (0, 100_000)]
+    broken = [b"{secret", b"", deep, *not_text]
     for body, code in [*((each, -32700) for each in broken), (b"[]", -32600), (b'"secret"', -32600)]:
         answer = await client.http.post(client.url, content=body, headers=client.headers(**JSON))
         assert (answer.status_code, answer.json()["error"]["code"], answer.json()["id"]) == (400, code, None)
         assert "secret" not in answer.text
+
+
+async def test_a_large_body_of_long_characters_is_taken_whole():
+    params = {"a": "é日🙂" * 100_000}
+    body = json.dumps(request("_suite/echo", params), ensure_ascii=False).encode()
+    async with bare() as client, (await client.open()).events() as events:
+        assert (await client.http.post(client.url, content=body, headers=client.headers(**JSON))).status_code == 202
+        assert (await events.next())["result"] == params
 
 
 async def test_a_lone_surrogate_and_a_byte_order_mark_are_taken():

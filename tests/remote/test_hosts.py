@@ -77,7 +77,7 @@ class TestMounted(TransportSuite):
             await socket.recv()
             async with client.events() as events:
                 await client.post(request("session/new", NEW_SESSION))
-                assert (await events.next())["result"] == {"sessionId": "work1"}
+                assert (await events.next())["result"] == {"sessionId": "project1"}
                 began = time.monotonic()
                 host.terminate()
                 assert await events.rest() == [": shutting down"]

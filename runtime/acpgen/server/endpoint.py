@@ -1,10 +1,12 @@
 """The rules of the `/acp` endpoint, once, for every framework and server."""
 
+import codecs
 import inspect
 import os
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from io import BytesIO
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
@@ -32,6 +34,7 @@ AgentFactory = Callable[[Request], "Agents | Awaitable[Agents]"]
 
 L = TypeVar("L", bound=Link)
 
+_PIECE = 32 * 1024
 _METHODS = "GET, POST, DELETE"
 _STREAM_HEADERS = {"content-type": EVENT_STREAM, "cache-control": "no-cache", "x-accel-buffering": "no"}
 
@@ -174,19 +177,17 @@ class Endpoint:
         declared = request.headers.get("content-length", "")
         if declared.isdecimal() and (len(declared) > 18 or int(declared) > limits.max_body_bytes):
             raise Refused(413, too_large)
-        chunks, size = [], 0
+        whole = BytesIO()
         try:
             async for chunk in body:
-                chunks.append(chunk)
-                size += len(chunk)
-                payer.uploading += len(chunk)
-                if size > limits.max_body_bytes:
+                payer.uploading += whole.write(chunk)
+                if whole.tell() > limits.max_body_bytes:
                     raise Refused(413, too_large)
                 if payer.uploading > limits.max_request_bytes:
                     raise Refused(429, "too many bytes are being posted at once (Limits.max_request_bytes)")
         finally:
-            payer.uploading -= size
-        return b"".join(chunks)
+            payer.uploading -= whole.tell()
+        return whole.getvalue()
 
     async def _open(self, request: Request, message: bytes) -> Response:
         link = self._register(HttpLink(self._new_id(), request, self.limits))
@@ -256,9 +257,10 @@ class Endpoint:
 
 
 def _is_text(body: bytes) -> bool:
-    """`peek` does not decode the strings that it skips."""
+    """`peek` does not decode the strings that it skips. In pieces, a large body needs no second copy."""
+    pieces = (body[start : start + _PIECE] for start in range(0, len(body), _PIECE))
     try:
-        return body.isascii() or bool(body.decode())
+        return body.isascii() or sum(map(len, codecs.iterdecode(pieces, "utf-8"))) > 0
     except UnicodeDecodeError:
         return False
 

@@ -71,8 +71,9 @@ class Reader:
 
 
 def _events(messages: list[bytes]) -> bytes:
-    events = b"\n\ndata: ".join(messages)
-    if b"\r" in events or events.count(b"\n") != 2 * len(messages) - 2:
+    parts: list[bytes] = []
+    for message in messages:
         # A forwarded message may be laid out over lines, and each needs its own field.
-        events = b"\n\ndata: ".join([b"\ndata: ".join(message.splitlines()) for message in messages])
-    return b"data: %b\n\n" % events
+        data = b"\ndata: ".join(message.splitlines()) if 10 in message or 13 in message else message
+        parts += b"data: ", data, b"\n\n"
+    return b"".join(parts)
