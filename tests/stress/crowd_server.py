@@ -4,6 +4,7 @@ A prompt is "COUNT START INTERVAL". Each chunk is its number, sent when it is du
 """
 
 import asyncio
+import json
 import socket
 import sys
 import time
@@ -59,7 +60,6 @@ def write_once():
 
 def official():
     import acp
-    import uvicorn
     from acp import schema
     from acp.http.asgi import create_asgi_app
 
@@ -79,13 +79,37 @@ def official():
                 await self.client.session_update(session_id=session_id, update=update)
             return schema.PromptResponse(stop_reason="end_turn")
 
+    return serve_on_uvicorn(create_asgi_app(Agent))
+
+
+def bare():
+    """WebSocket with no SDK: the least that a connection costs on uvicorn."""
+
+    async def app(scope, receive, send):
+        def tell(**message):
+            return send({"type": "websocket.send", "text": json.dumps(message)})
+
+        await receive()
+        await send({"type": "websocket.accept"})
+        while call := json.loads((await receive()).get("text", "null")):
+            if call["method"] == "session/prompt":
+                async for text in chunks(call["params"]["prompt"][0]["text"]):
+                    await tell(params={"sessionId": "s", "update": {"content": {"text": text}}})
+            await tell(id=call["id"], result={"sessionId": "s", "stopReason": "end_turn"})
+
+    return serve_on_uvicorn(app, lifespan="off")
+
+
+def serve_on_uvicorn(app, **options):
+    import uvicorn
+
     listener = socket.socket(proto=socket.IPPROTO_TCP)
     listener.bind(("127.0.0.1", 0))
     listener.listen(2048)
     print(listener.getsockname()[1], flush=True)
-    config = uvicorn.Config(create_asgi_app(Agent), log_level="error", timeout_keep_alive=600)
+    config = uvicorn.Config(app, log_level="error", timeout_keep_alive=600, **options)
     return uvicorn.Server(config).serve([listener])
 
 
 if __name__ == "__main__":
-    asyncio.run({"stubs": stubs, "write-once": write_once, "official": official}[sys.argv[1]]())
+    asyncio.run({"stubs": stubs, "write-once": write_once, "official": official, "bare": bare}[sys.argv[1]]())
