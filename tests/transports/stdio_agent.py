@@ -20,13 +20,18 @@ SLEEPER = [sys.executable, "-c", "import time; time.sleep(600)"]
 
 
 class Agent(v1.Agent):
-    cancelled = False
+    cancelled = saves = False
 
     async def initialize(self, params):
         return v1.InitializeResponse(protocol_version=1)
 
     async def session_cancel(self, params):
         self.cancelled = True
+
+    async def on_close(self):
+        if self.saves:
+            await anyio.sleep(2.2)  # Longer than cancelled handlers get.
+            print("saved")
 
     async def say(self, text):
         await self.client.session_update(session_id="s", update=v1.AgentMessageChunk(content=v1.TextContent(text=text)))
@@ -70,6 +75,8 @@ class Agent(v1.Agent):
                 await self.say(
                     " ".join(str(subprocess.Popen(SLEEPER, start_new_session=new).pid) for new in (False, True))
                 )
+            case ["save"]:
+                self.saves = True
             case ["env"]:
                 await self.say(json.dumps(dict(os.environ)))
             case ["stderr"]:

@@ -1,5 +1,6 @@
 """The client's side of stdio."""
 
+import asyncio
 import json
 import os
 import sys
@@ -158,3 +159,20 @@ async def test_windows_finds_a_cmd_shim_and_keeps_arguments_from_cmd_exe(tmp_pat
     with pytest.raises(ProcessError, match="argument 1 contains '&'"):
         async with v1.connect(spawn("agent", "a & calc", env={"PATH": str(tmp_path)})):
             pass
+
+
+def test_the_end_of_asyncio_run_closes_a_child_in_a_background_task():
+    async def main():
+        child, ready = spawn(*AGENT), asyncio.Event()
+
+        async def hold():
+            async with talking(child):
+                ready.set()
+                await asyncio.Future()
+
+        task = asyncio.create_task(hold())
+        await ready.wait()
+        return child, task
+
+    child, task = asyncio.run(main())
+    assert (child.exit_code, task.cancelled()) == (0, True)

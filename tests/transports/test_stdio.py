@@ -110,6 +110,10 @@ def test_the_grace_is_bounded(command, work):
     assert said[-1] == (1, -32800)
 
 
+def test_on_close_gets_its_whole_grace(command):
+    assert "saved" in converse(command, lines(HELLO, prompt("save")))[1]
+
+
 def test_end_of_input_is_seen_behind_a_full_queue(command):
     limits = json.dumps({"close_grace": 0.2, "max_requests": 1, "max_incoming": 2})
     said, _ = converse([*command, limits], lines(HELLO, *(prompt("wait", id) for id in range(1, 9))))

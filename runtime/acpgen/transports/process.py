@@ -39,8 +39,7 @@ class ChildProcess(Pipes):
         self._stderr_lines = LineReader(
             _STDERR_LINE, self._take_stderr, lambda head, tail: self._take_stderr(head + b" [...] " + tail)
         )
-        self._left_alone = anyio.Event()
-        self._exited, self._stderr_ended, self._gone = anyio.Event(), anyio.Event(), anyio.Event()
+        self._stderr_ended, self._stopping, self._gone = anyio.Event(), anyio.Lock(), False
 
     @property
     def pid(self) -> int:
@@ -53,10 +52,7 @@ class ChildProcess(Pipes):
 
     async def wait(self) -> int:
         """Wait for the process to exit. The connection can end before that, or after."""
-        process = self._started()
-        await self._exited.wait()
-        assert process.returncode is not None
-        return process.returncode
+        return await self._started().wait()
 
     def another(self) -> "ChildProcess":
         return ChildProcess(self._argv, self._env, self._cwd, self._on_stderr)
@@ -96,8 +92,8 @@ class ChildProcess(Pipes):
             self._adopt(from_child, to_child, limits)
             self._stderr = Descriptor(errors)
             self._tree = ProcessTree(self._process.pid)
-            for task in (self._drain_stderr, self._await_exit, self._supervise):
-                tasks.start_soon(task)
+            tasks.start_soon(self._drain_stderr)
+            tasks.start_soon(self._await_exit)
 
     async def receive(self, inbox: Inbox) -> None:
         await super().receive(inbox)
@@ -112,21 +108,20 @@ class ChildProcess(Pipes):
     async def aclose(self) -> None:
         if self._process is None:
             return
-        if not self._exited.is_set():
+        if self.exit_code is None:
             self._tree.survey()
         self._output.close()
-        self._left_alone.set()
         try:
-            await self._gone.wait()
+            await self._stop()
         finally:
-            if not self._gone.is_set():
+            if not self._gone:
                 self._tree.signal(kill=True)
             self._stderr.close()
             await super().aclose()
 
     async def _obituary(self, otherwise: str) -> ConnectionClosed:
         with anyio.move_on_after(_EXIT_WAIT):
-            await self._exited.wait()
+            await self.wait()
         if (code := self.exit_code) is None:
             return ProcessError(f"{self._argv[0]!r} {otherwise} but is still running", None, [*self._tail])
         with anyio.move_on_after(_EXIT_WAIT / 4):
@@ -136,32 +131,36 @@ class ChildProcess(Pipes):
         return ProcessError(f"{self._argv[0]!r} {how}", code, [*self._tail])
 
     async def _await_exit(self) -> None:
-        await self._started().wait()
-        self._exited.set()
-        self._left_alone.set()
+        await self.wait()
         self._input.finish()
+        await self._stop()
 
-    async def _supervise(self) -> None:
+    async def _stop(self) -> None:
+        """Closing does this itself, because at the end of `asyncio.run` our own tasks have been cancelled."""
+        async with self._stopping:
+            if not self._gone:
+                await self._end_tree()
+                self._gone = True
+
+    async def _end_tree(self) -> None:
         limits = self._limits
-        await self._left_alone.wait()
         with anyio.move_on_after(limits.exit_grace):
-            await self._exited.wait()
-        if running := not self._exited.is_set():
+            await self.wait()
+        if running := self.exit_code is None:
             self._tree.survey()
         self._tree.signal(kill=False)
         # A launcher may die at once while the agent behind it cleans up. The end of stderr shows that all have gone.
         with anyio.move_on_after(limits.terminate_grace if running else min(limits.terminate_grace, _EXIT_WAIT)):
-            await self._exited.wait()
+            await self.wait()
             await self._stderr_ended.wait()
-        if not self._exited.is_set():
+        if self.exit_code is None:
             log.warning("killing %r, which did not stop when asked", self._argv[0])
             self._tree.survey()
         self._tree.signal(kill=True)
-        await self._exited.wait()
+        await self.wait()
         self._stderr.finish()
         await self._stderr_ended.wait()
         await self._started().aclose()
-        self._gone.set()
 
     async def _drain_stderr(self) -> None:
         try:

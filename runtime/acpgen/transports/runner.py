@@ -13,6 +13,7 @@ import anyio
 from acpgen.rpc.agent import AgentSource, serve
 from acpgen.rpc.errors import LimitError
 from acpgen.rpc.limits import Limits
+from acpgen.rpc.log import log
 from acpgen.transports.standard import Stdio
 
 _CLEAN_UP = 2.0
@@ -24,17 +25,21 @@ class _Deadline:
 
     def __init__(self) -> None:
         self.status = 0
-        self._timer = threading.Timer(_CLEAN_UP, lambda: os._exit(self.status))
-        self._timer.daemon = True
-        self._started = False
+        self._timers: list[threading.Timer] = []
 
-    def start(self) -> None:
-        if not self._started:
-            self._started = True
-            self._timer.start()
+    def start(self, seconds: float) -> None:
+        self._timers.append(timer := threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._exit))
+        timer.daemon = True
+        timer.start()
+
+    def _exit(self) -> None:
+        if not self.status:  # After a signal, not even a blocked stderr may delay the end.
+            log.warning("exiting with a handler still running, past Limits.close_grace")
+        os._exit(self.status)
 
     def cancel(self) -> None:
-        self._timer.cancel()
+        for timer in self._timers:
+            timer.cancel()
 
 
 class _MainStdio(Stdio):
@@ -44,7 +49,7 @@ class _MainStdio(Stdio):
 
     async def aclose(self) -> None:
         await super().aclose()
-        self._deadline.start()
+        self._deadline.start(_CLEAN_UP + self._limits.close_grace)  # `on_close` is still to run.
 
 
 def run_agent(
@@ -67,7 +72,7 @@ def run_agent(
         def stop(number: int, frame: FrameType | None) -> None:
             # A signal handler runs even while user code blocks the loop, but may not touch the loop itself.
             deadline.status = 128 + number
-            deadline.start()
+            deadline.start(_CLEAN_UP)
             threading.Thread(target=cancel, daemon=True).start()
 
         def cancel() -> None:
