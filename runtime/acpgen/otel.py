@@ -35,12 +35,13 @@ class _Spans:
     def __init__(self, provider: TracerProvider | None) -> None:
         self._tracer = trace.get_tracer("acpgen", tracer_provider=provider)
 
-    async def calling(self, send: Callable[[str, Any], Awaitable[Any]], name: str, params: Any) -> Any:
+    async def calling(self, send: Callable[[str, Any], Awaitable[Any]], name: str, params: Any, *, own: bool) -> Any:
         span = self._start(name, SpanKind.CLIENT, None)
         try:
             carrier: dict[str, str] = {}
             _W3C.inject(carrier, trace.set_span_in_context(span))
-            wire = codec.to_wire(params) if carrier else None
+            # An extension's params may be a map, which has no place for a member of ours.
+            wire = codec.to_wire(params) if carrier and (own or hasattr(params, "meta")) else None
             if (
                 isinstance(wire, dict)
                 and isinstance(meta := wire.get("_meta") or {}, dict)

@@ -227,6 +227,8 @@ async def test_v1_repairs_what_the_schema_lets_it():
         (b'{"jsonrpc":"2.0","id":@,"error":"no"}', ProtocolError, "malformed"),
         (b'{"jsonrpc":"2.0","id":@,"result":{"sessionId":', ProtocolError, "not valid JSON"),
         (b'{"jsonrpc":"2.0","id":@,"result":' + DEEP + b"}", ProtocolError, "nested"),
+        (b'{"jsonrpc":"2.0","result":{"sessionId":NaN},"id":@}', ProtocolError, "not valid JSON"),
+        (b'{"jsonrpc":"2.0","id":@,"result":{"sessionId":"s","id":99}', ProtocolError, "not valid JSON"),
         (b'{"jsonrpc":"2.0","id":@,"result":null}', DecodeError, "sessionId"),
         (b'{"jsonrpc":"2.0","id":@,"result":{"sessionId":"\xff"}}', DecodeError, "UTF-8"),
         (b'{"jsonrpc":"2.0","id":@,"error":{"code":-32000,"message":"\\u001b[2Jno"}}', RemoteError, r"\\x1b\[2Jno"),

@@ -25,7 +25,19 @@ from acpgen.rpc import (
     serve,
 )
 from acpgen.transports import memory_pair
-from tests.support import NEW_SESSION, Plain, chunk, connected, prompt, raw_agent, raw_client, request, say, served
+from tests.support import (
+    NEW_SESSION,
+    Plain,
+    answered_with,
+    chunk,
+    connected,
+    prompt,
+    raw_agent,
+    raw_client,
+    request,
+    say,
+    served,
+)
 
 pytestmark = pytest.mark.anyio
 
@@ -167,6 +179,7 @@ async def test_an_extension_cannot_take_a_name_of_the_protocol(name):
     [
         ("session_promt", "session_prompt"),
         ("new_session", "session_new"),
+        ("list_sessions", "session_list"),
         ("prompt", "session_prompt"),
         ("initialise", "initialize"),
     ],
@@ -251,3 +264,32 @@ async def test_an_exception_leaves_the_block_as_itself():
 async def test_serve_refuses_what_is_not_one_agent_a_version(agents):
     with pytest.raises(UsageError):
         await serve(memory_pair()[0], *agents)
+
+
+@pytest.mark.parametrize(
+    ("hint", "given", "got"),
+    [
+        *((hint, None, None) for hint in (None, Any, object, str | None, list[int] | None)),
+        (dict[str, Any], None, {}),
+        (dict[str, object], {"a": [1, None]}, {"a": [1, None]}),
+    ],
+)
+async def test_an_extension_result_is_plain_json_and_null_where_its_type_allows(hint, given, got):
+    method = Request("_test/json", dict[str, object], hint)
+
+    class Agent(Plain):
+        @method.handler
+        async def echo(self, params):
+            return params["value"]
+
+    async with connected(Agent) as agent:
+        assert await agent.call(method, {"value": given}) == got
+
+
+async def test_a_type_that_json_cannot_fill_is_named():
+    class Opaque: ...
+
+    async with raw_agent(v1.Client()) as (agent, peer):
+        call = agent.call(Request("_test/opaque", dict[str, Any], dict[str, Opaque]), {})
+        with pytest.raises(UsageError, match="Opaque cannot be read from JSON"):
+            await answered_with(peer, call, b'{"jsonrpc":"2.0","id":@,"result":{"a":1}}')

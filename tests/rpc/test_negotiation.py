@@ -194,3 +194,18 @@ async def test_a_single_version_client_closes_on_another_version():
                 await agent.initialize(protocol_version=1)
         with pytest.raises(ConnectionClosed):
             await agent.session_new(cwd="/", mcp_servers=[])
+
+
+async def test_a_client_refuses_requests_until_initialize_has_succeeded():
+    class Client(v1.Client):
+        async def fs_read_text_file(self, params):
+            return v1.ReadTextFileResponse(content="text")
+
+    read = request("fs/read_text_file", {"sessionId": "s", "path": "/a"})
+    ours, theirs = memory_pair()
+    async with raw_peer(theirs) as peer, v1.connect(ours, Client()) as agent, anyio.create_task_group() as tasks:
+        tasks.start_soon(lambda: agent.initialize(protocol_version=1))
+        hello = await peer.next()
+        assert (await peer.ask(read))["error"]["code"] == -32600
+        await peer.send(response(hello["id"], {"protocolVersion": 1}), read)
+        assert (await peer.next())["result"] == {"content": "text"}

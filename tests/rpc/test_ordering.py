@@ -7,6 +7,7 @@ from anyio.lowlevel import checkpoint
 from acpgen import v1
 from acpgen.rpc import ConnectionClosed, LimitError, Limits
 from tests.support import (
+    NEW_SESSION,
     Plain,
     chunk,
     connected,
@@ -416,3 +417,56 @@ async def test_a_call_fails_if_closing_drops_the_updates_before_its_result():
         tasks.start_soon(answer_and_close)
         with pytest.raises(ConnectionClosed):
             await stream(agent, 1)
+
+
+async def test_session_cancel_reaches_a_prompt_that_waited_for_room():
+    class Agent(Plain):
+        turn = None
+
+        async def session_new(self, params):
+            await anyio.sleep_forever()
+
+        async def session_prompt(self, params):
+            with anyio.CancelScope() as self.turn:
+                await anyio.sleep_forever()
+            return v1.PromptResponse(stop_reason="cancelled")
+
+        async def session_cancel(self, params):
+            if self.turn is not None:
+                self.turn.cancel()
+
+    async with raw_client(Agent, limits=Limits(max_requests=1)) as peer:
+        await anyio.wait_all_tasks_blocked()
+        await peer.send(request("session/new", NEW_SESSION, "first"), prompt(""))
+        await peer.send(notification("session/cancel", {"sessionId": "s"}))
+        await anyio.wait_all_tasks_blocked()
+        assert (await peer.ask(cancel("first")))["id"] == "first"
+        assert (await peer.next())["result"] == {"stopReason": "cancelled"}
+
+
+async def test_a_slow_client_gets_all_that_came_before_the_end_and_other_calls_fail_first():
+    seen, failed = [], anyio.Event()
+
+    class Client(v1.Client):
+        async def session_update(self, params):
+            await failed.wait()
+            seen.append(params.update.content.text)
+
+    async def unanswered():
+        with pytest.raises(ConnectionClosed):
+            await agent.session_new(cwd="/", mcp_servers=[])
+        failed.set()
+
+    async def answer_one_and_go():
+        ids = {each["method"]: each["id"] for each in (await peer.next(), await peer.next())}
+        await peer.send(chunk("a"), chunk("b"), response(ids["session/prompt"], {"stopReason": "end_turn"}))
+        await peer.transport.aclose()
+
+    async with (
+        raw_agent(Client(), limits=Limits(close_grace=0.01)) as (agent, peer),
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(unanswered)
+        tasks.start_soon(answer_one_and_go)
+        assert await agent.session_prompt(session_id="s", prompt=[]) == DONE
+        assert seen == ["a", "b"]

@@ -4,7 +4,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from acpgen import otel, v1
-from acpgen.rpc import RemoteError
+from acpgen.rpc import RemoteError, Request
 from tests.support import NEW_SESSION, Plain, connected, raw_client, request
 
 pytestmark = pytest.mark.anyio
@@ -63,3 +63,16 @@ async def test_nothing_is_added_when_it_is_off():
         with pytest.raises(RemoteError):
             await agent.session_prompt(session_id="s", prompt=[])
     assert theirs.meta is None
+
+
+async def test_an_extension_map_is_carried_unchanged(spans):
+    method = Request("acme/env", dict[str, str], dict[str, str])
+
+    class Echo(Plain):
+        @method.handler
+        async def env(self, params):
+            return params
+
+    async with connected(Echo) as agent:
+        assert await agent.call(method, {"k": "v"}) == {"k": "v"}
+    assert [span.name for span in spans.get_finished_spans()][-2:] == ["acme/env"] * 2

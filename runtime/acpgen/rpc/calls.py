@@ -7,7 +7,7 @@ import msgspec
 
 from acpgen.rpc import codec
 from acpgen.rpc.backend import Bell
-from acpgen.rpc.envelope import Envelope, ErrorObject, Unreadable, body
+from acpgen.rpc.envelope import Envelope, ErrorObject, Unreadable
 from acpgen.rpc.errors import AcpError, DecodeError, ProtocolError, RemoteError
 from acpgen.rpc.jobs import Note
 
@@ -29,7 +29,7 @@ class Call(msgspec.Struct, eq=False):
             if bool(outcome.result) is bool(outcome.error):
                 raise ProtocolError(f"the response to {name} must have exactly one of result and error")
             if outcome.result:
-                return body(outcome.result)
+                return outcome.result
             try:
                 error = codec.decoder(ErrorObject)(outcome.error)
             except DecodeError as fault:

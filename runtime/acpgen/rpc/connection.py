@@ -34,7 +34,8 @@ _encode = codec.ENCODER.encode
 class Tracer(Protocol):
     """What `acpgen.otel` installs to see every request."""
 
-    async def calling(self, send: Callable[[str, Any], Awaitable[Any]], name: str, params: Any) -> Any: ...
+    async def calling(self, send: Callable[[str, Any], Awaitable[Any]], name: str, params: Any, *, own: bool) -> Any:
+        """`own` is false for an extension."""
 
     def handling(self, request: Envelope, *, known: bool) -> Callable[[int | None], None]:
         """Called in the request's task. What it returns is called with the reply's error code, if it has one."""
@@ -117,9 +118,10 @@ class Connection:
 
     def exchange(self, name: str, params: Any) -> Awaitable[Any]:
         """Send a request with no checks, and return its undecoded result. Cancelling it tells the peer (RPC-9)."""
-        return (
-            self._exchange(name, params) if self.tracer is None else self.tracer.calling(self._exchange, name, params)
-        )
+        if self.tracer is None:
+            return self._exchange(name, params)
+        own = self.bindings is None or any(name == method.name for method in self.bindings.methods)
+        return self.tracer.calling(self._exchange, name, params, own=own)
 
     async def _exchange(self, name: str, params: Any) -> Any:
         if self.error:
@@ -287,6 +289,8 @@ class Connection:
         while not self.error:
             await self._changed.wait()
         await self._scheduler.finish()
+        if self.handshake is not None:  # An agent must exit, but a client's owner can close whenever it likes.
+            await self._scheduler.finish_notifications()
 
     def _start_pump(self, work: Work) -> anyio.CancelScope:
         """Start a task for the connection's whole life, at a third of the memory that a task group's would take."""

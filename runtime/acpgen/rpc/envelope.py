@@ -118,7 +118,7 @@ def _diagnose(message: bytes) -> Unreadable:
             Code.INVALID_REQUEST, "batches are not supported" if batch else "the message is not an object"
         )
     except (msgspec.DecodeError, UnicodeDecodeError):
-        broken = refuse(message[:512], b"", "the message is not valid JSON", Code.PARSE_ERROR)
+        broken = refuse(message[:512], message[-512:], "the message is not valid JSON", Code.PARSE_ERROR)
         # RPC-3 wants a null id here, but a call must still learn that its response was broken (RPC-4).
         return broken if broken.kind == "response" else Unreadable(broken.code, broken.reason)
     try:
@@ -141,7 +141,7 @@ def refuse(head: bytes, tail: bytes, reason: str, code: Code = Code.INVALID_REQU
     if leading is None:
         return Unreadable(code, reason)
     trailing = re.search(rb"((?:," + member + rb")+)\}\s*$", tail)
-    members = dict(re.findall(member, leading[1] + (trailing[1] if trailing else b"")))
+    members = dict(re.findall(member, (trailing[1] if trailing else b"") + leading[1]))
     names = {*members, leading["next"]}
     try:
         request_id = _read_id(members.get(b"id", b"null"))

@@ -141,17 +141,22 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from None
 
 
+def lone(error: BaseException) -> BaseException:
+    """The exception inside any groups of one."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
 @contextmanager
 def ungrouped() -> Iterator[None]:
     """Wrap a task group, so that a lone exception comes out as itself and not as a group of one."""
     try:
         yield
     except BaseExceptionGroup as group:
-        lone: BaseException = group
-        while isinstance(lone, BaseExceptionGroup) and len(lone.exceptions) == 1:
-            lone = lone.exceptions[0]
-        context = lone.__context__
+        error = lone(group)
+        context = error.__context__
         try:
-            raise lone
+            raise error
         finally:
-            lone.__context__ = context
+            error.__context__ = context

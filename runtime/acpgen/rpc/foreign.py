@@ -8,7 +8,7 @@ from typing import Any, get_args, get_type_hints
 
 import msgspec
 
-from acpgen.rpc.errors import DecodeError
+from acpgen.rpc.errors import DecodeError, UsageError
 from acpgen.rpc.structs import GENERATED, Placeholder
 
 Reader = Callable[[Any], Any]
@@ -96,16 +96,20 @@ def _validate(model: Any, value: Any) -> Any:
 
 def _convert(hint: Any, value: Any, inner: Callable[[Any], Reader]) -> Any:
     def hook(cls: Any, item: Any) -> Any:
+        if cls is object:
+            return item
         if isinstance(cls, Placeholder):
             return inner(cls.resolve())(item)
         if hasattr(cls, "model_validate") or issubclass(cls, GENERATED):
             return inner(cls)(item)
         if issubclass(cls, os.PathLike):  # The encoder writes a path as its text.
             return cls(item)
-        raise NotImplementedError
+        raise UsageError(f"{cls.__name__} cannot be read from JSON")
 
     try:
         return msgspec.convert(value, hint, str_keys=True, dec_hook=hook)
+    except TypeError as error:
+        raise UsageError(f"{hint!r} cannot be read from JSON: {error}") from None
     except msgspec.ValidationError as error:
         text, _, where = str(error).rpartition(" - at `$") if " - at `$" in str(error) else (str(error), "", "")
         steps = re.findall(r"\.(\w+)|\[(\d+)\]|\[\.\.\.\]", where)

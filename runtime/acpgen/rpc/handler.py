@@ -159,9 +159,9 @@ def _meant(name: str, candidates: list[str]) -> str | None:
     """The handler that `name` misspells, reorders (`new_session`) or shortens (`prompt`)."""
     from difflib import get_close_matches
 
-    words = sorted(name.lower().split("_"))
+    words = sorted(word.removesuffix("s") for word in name.lower().split("_"))
     for candidate in candidates:
-        parts = candidate.split("_")
+        parts = [part.removesuffix("s") for part in candidate.split("_")]
         if words == sorted(parts) or (words == sorted(parts[1:]) and (len(words) > 1 or name in ("prompt", "cancel"))):
             return candidate
     return next(iter(get_close_matches(name.lower(), candidates, cutoff=0.86)), None)

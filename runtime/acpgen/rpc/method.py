@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeVar, overload
 import msgspec
 
 from acpgen.rpc import codec
+from acpgen.rpc.errors import DecodeError
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -136,9 +137,21 @@ class Request(Method[P], Generic[P, R]):
         """True for the handshake."""
 
     @cached_property
-    def decode_result(self) -> Callable[[bytes | msgspec.Raw], R]:
+    def takes_null(self) -> bool:
+        """Whether the result can be null. If not, null stands for an empty object (RPC-6)."""
+        try:
+            codec.check(b"null", self.result)
+        except DecodeError:
+            return False
+        return True
+
+    @cached_property
+    def _decode_result(self) -> Callable[[bytes | msgspec.Raw], R]:
         decode: Callable[[bytes | msgspec.Raw], R] = codec.decoder(self.result)
         return decode
+
+    def decode_result(self, raw: bytes | msgspec.Raw) -> R:
+        return self._decode_result(b"{}" if len(raw) == 4 and bytes(raw) == b"null" and not self.takes_null else raw)
 
     def handler(self, function: Callable[[Owner, P], Awaitable[R]]) -> Callable[[Owner, P], Awaitable[R]]:
         """Mark a method of an agent or client class as the handler of this extension."""

@@ -14,7 +14,7 @@ from acpgen.rpc.gates import Gates, advertise
 from acpgen.rpc.handler import Handler, Offer, Route
 from acpgen.rpc.jobs import request_id
 from acpgen.rpc.method import Bindings, Request
-from acpgen.rpc.responder import check_outgoing, checked_result, invalid_params
+from acpgen.rpc.responder import check_outgoing, invalid_params
 from acpgen.rpc.selectors import plant, select
 
 _VERSION = "protocolVersion"
@@ -43,6 +43,12 @@ def choose_version(requested: int, supported: Iterable[int]) -> int:
     )
 
 
+def _require_ready(ready: bool) -> None:
+    """NEG-6."""
+    if not ready:
+        raise RpcError(Code.INVALID_REQUEST, "initialize must succeed before any other request")
+
+
 class AgentHandshake:
     """Answers `initialize`, and binds the connection to the chosen version's handler."""
 
@@ -55,8 +61,7 @@ class AgentHandshake:
 
     def _intercept(self, message: Envelope) -> Route | None:
         if message.method not in OPENERS:
-            if self._running or not self._ready:  # NEG-6
-                raise RpcError(Code.INVALID_REQUEST, "initialize must succeed before any other request")
+            _require_ready(self._ready and not self._running)
             self._settled = True
             return None
         if self._running:  # NEG-7
@@ -87,9 +92,7 @@ class AgentHandshake:
             result = await handle(params)
         finally:
             self._running = False
-        if connection.strict or type(result) is not method.result:
-            result = checked_result(method, result)
-        result = Gates(codec.to_wire(params)).withhold(method, result)
+        result = connection.responder.vetted(method, result, Gates(codec.to_wire(params)))
         ours: dict[str, Any] = codec.to_wire(result) | {_VERSION: version}
         advertise(ours, (route.method for route in routes))
         connection.encode(ours)  # A reply that cannot be sent must change nothing.
@@ -127,6 +130,7 @@ class ClientHandshake:
         self._connection = connection
         self._client = client
         connection.handshake = self._initialize
+        connection.responder.intercept = lambda _: _require_ready(connection.peer_handshake is not None)
         connection.route_to(client)
 
     async def ask(self, method: Request[Any, Any], params: Any) -> tuple[int, Any]:

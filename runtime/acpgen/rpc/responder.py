@@ -8,7 +8,7 @@ import anyio
 
 from acpgen.rpc import codec
 from acpgen.rpc.envelope import OPENERS, Envelope, ErrorObject, ErrorOut, ResultOut, Unreadable, body
-from acpgen.rpc.errors import AcpError, Code, ConnectionClosed, DecodeError, EncodeError, RemoteError, RpcError
+from acpgen.rpc.errors import AcpError, Code, ConnectionClosed, DecodeError, EncodeError, RemoteError, RpcError, lone
 from acpgen.rpc.gates import Gates, explain
 from acpgen.rpc.handler import Handler, Route
 from acpgen.rpc.jobs import Job, handling
@@ -65,7 +65,9 @@ class Responder:
             elif not job.answered:
                 with anyio.CancelScope() as job.scope:
                     route, params = self._accept(message)
-                    self._answer(job, self.encode_result(job, route.method, await route.handle(params)))
+                    result = self.vetted(route.method, await route.handle(params), self._connection.gates)
+                    self._answer(job, self._connection.encode(ResultOut(job.id, result)))
+                    del result  # It may be large, and the hooks may run for long.
                 if not job.answered:
                     self.answer_cancelled(job)
         except BaseException as error:
@@ -94,13 +96,13 @@ class Responder:
             raise RpcError(Code.INVALID_PARAMS, f"Invalid params: {explain(gate, 'this side')}")
         return route, params
 
-    def encode_result(self, job: Job, method: Any, result: Any) -> bytes:
-        connection = self._connection
-        if connection.strict or type(result) is not method.result:
-            result = checked_result(method, result)
-        if method.result_gates:
-            result = connection.gates.withhold(method, result)
-        return connection.encode(ResultOut(job.id, result))
+    def vetted(self, method: Any, result: Any, gates: Gates) -> Any:
+        """A handler's return value, once it is known to fit the result type, without what the peer cannot take."""
+        if self._connection.strict or type(result) is not method.result:
+            if result is None and not method.takes_null:
+                result = {}  # RPC-6
+            check_outgoing(result, method.result, f"the result of {method.name}")
+        return gates.withhold(method, result) if method.result_gates else result
 
     async def _follow_up(self, job: Job) -> None:
         # Until the response is written the job keeps its place, which is what slows a peer that does not read.
@@ -120,8 +122,7 @@ class Responder:
         )
 
     def _answer_exception(self, job: Job, error: BaseException) -> None:
-        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
+        error = lone(error)
         if isinstance(error, RpcError) and not isinstance(error, RemoteError):
             self._answer_error(job, error)
         elif isinstance(error, self._cancelled) or self._was_cut_short(error):
@@ -167,14 +168,6 @@ def invalid_params(error: DecodeError) -> RpcError:
     if isinstance(error.__cause__, UnicodeDecodeError):
         return RpcError(Code.PARSE_ERROR, "the message is not valid UTF-8")
     return RpcError(Code.INVALID_PARAMS, f"Invalid params: {error}", {"path": error.json_path})
-
-
-def checked_result(method: Request[Any, Any], result: Any) -> Any:
-    """A handler's return value, once it is known to fit the result type. Nothing becomes `{}` (RPC-6)."""
-    if result is None:
-        result = {}
-    check_outgoing(result, method.result, f"the result of {method.name}")
-    return result
 
 
 def check_outgoing(value: Any, expected: Any, what: str) -> None:

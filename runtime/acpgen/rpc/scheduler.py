@@ -99,6 +99,9 @@ class Scheduler(Inbox):
             self._waive_order()
             self._grow(size)
             self._start(Job(message, size, after=self._notes_received, urgent=True, answered=True))
+            if self._held:  # What it cancels may be waiting for room, so it is repeated behind that.
+                self._grow(size)
+                self._put_request(Job(message, size, after=self._notes_received, urgent=True, answered=True))
         else:
             self._put_note(message, size)
 
@@ -240,7 +243,8 @@ class Scheduler(Inbox):
     # Requests
 
     def _may_start(self, job: Job) -> bool:
-        return (job.after <= self._notes_handled or job.after <= self._notes_waived) and not self._at_capacity()
+        in_turn = job.after <= self._notes_handled or job.after <= self._notes_waived
+        return in_turn and (job.urgent or not self._at_capacity())
 
     def _at_capacity(self) -> bool:
         return len(self._running) >= self._limits.max_requests or self._running_bytes >= self._limits.max_request_bytes
@@ -361,6 +365,14 @@ class Scheduler(Inbox):
                 return
             if not self._notes and not self._note:
                 return
+
+    async def finish_notifications(self) -> None:
+        """However long they take. Calls that have failed no longer wait for them."""
+        self.stop_requests()
+        for call in [call for call in self._answered if isinstance(call.outcome, AcpError)]:
+            self._answered.remove(call)
+            self._release(call)
+        await self._until(lambda: not self._notes and not self._note)
 
     def stop_requests(self) -> None:
         """Answer each open request as cancelled, and cancel its handler."""
