@@ -1,6 +1,7 @@
 """The HTTP and WebSocket clients."""
 
 import json
+import ssl
 from contextlib import asynccontextmanager
 from http.cookiejar import CookieJar
 
@@ -379,3 +380,25 @@ def test_events_are_the_same_however_they_are_ended_and_split(events, end, start
 def test_an_endless_event_is_refused(piece):
     with pytest.raises(LimitError, match="max_message_bytes"):
         events_in([piece] * 20, 100)
+
+
+@pytest.mark.parametrize("scheme", ["https", "wss"])
+@pytest.mark.parametrize("server", ["untrusted", "plain"])
+async def test_a_failed_tls_handshake_is_one_error_and_no_wait(scheme, server, caplog):
+    async with listen(Endpoint(Plain), "127.0.0.1", ssl=server_tls() if server == "untrusted" else None) as listener:
+        transport = remote(f"{scheme}://127.0.0.1:{listener.port}/acp")
+        with pytest.raises(ConnectionClosed, match="could not connect"):
+            async with v1.connect(transport, limits=Limits(initialize_timeout=600)) as agent:
+                await agent.initialize(protocol_version=1)
+    assert [each.getMessage() for each in caplog.records if each.levelname == "ERROR"] == []
+
+
+@both
+async def test_the_environment_can_name_a_certificate_authority(address, monkeypatch, tmp_path):
+    (tmp_path / "ca.pem").write_text(ssl.DER_cert_to_PEM_cert(client_tls().get_ca_certs(binary_form=True)[0]))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    async with (
+        listen(Endpoint(Plain), "127.0.0.1", ssl=server_tls()) as listener,
+        connected(remote(address(listener.url))) as agent,
+    ):
+        assert agent.handshake.protocol_version == 1

@@ -5,11 +5,13 @@ import json
 import anyio
 import pytest
 
-from acpgen.rpc import Limits, UsageError
-from acpgen.server import Endpoint, Refused
+from acpgen import v1, v2
+from acpgen.rpc import Limits, UsageError, negotiate
+from acpgen.server import Endpoint, Refused, listen
 from acpgen.testing import TransportSuite
+from acpgen.transports import remote
 from tests.remote.support import INITIALIZE, Puppet, bare, until, websocket, ws
-from tests.support import Plain, chunk, notification, prompt, request, response, update
+from tests.support import INFO, Plain, chunk, notification, prompt, request, response, update
 
 pytestmark = pytest.mark.anyio
 JSON = {"content-type": "application/json"}
@@ -219,3 +221,15 @@ def test_an_endpoint_needs_exactly_one_source_of_agents():
     for agents, options in [((), {}), ((Plain,), {"factory": print}), ((object(),), {})]:
         with pytest.raises(UsageError):
             Endpoint(*agents, **options)
+
+
+@pytest.mark.parametrize("url", ["url", "ws_url"])
+async def test_at_the_cap_a_client_can_still_fall_back_to_v1(url):
+    class SlowToClose(Plain):
+        async def on_close(self):
+            await anyio.sleep(0.2)
+
+    async with listen(Endpoint(SlowToClose, limits=Limits(max_connections=1))) as listener:
+        offers = v2.offer(info=v2.Implementation(**INFO)), v1.offer()
+        async with negotiate(remote(getattr(listener, url)), *offers) as agent:
+            assert agent.handshake.protocol_version == 1

@@ -28,9 +28,13 @@ from acpgen.server import asgi
 from acpgen.server.endpoint import Endpoint
 from acpgen.transports.ws_bounds import MAX_UNREAD_PONGS, read_less_at_once
 
+_TLS_HELLO = b"\x16\x03"
+
 _quiet = logging.Logger("acpgen.uvicorn", logging.ERROR)
 """uvicorn logs query strings at INFO, and a line at WARNING for each stray client."""
 _quiet.parent = log
+# At the end of `asyncio.run` every request's task is cancelled, which uvicorn would report as a failure.
+_quiet.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)))
 
 
 class _Http1(ZttpProtocol):
@@ -175,6 +179,9 @@ class _Chooser(AutoZttpProtocol):
 
     def _switch(self, http2: bool, initial_data: bytes = b"") -> None:
         protocol: asyncio.Protocol
+        if initial_data.startswith(_TLS_HELLO):
+            self.transport.close()  # The HTTP parser would wait for the end of a line, and the client for a reply.
+            return
         if http2 or b"\r\nupgrade: h2c\r\n" in initial_data[:8192].lower():
             protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader(), self._server.serve_http2)
         else:

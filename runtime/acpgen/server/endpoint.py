@@ -129,6 +129,7 @@ class Endpoint:
 
     async def run_socket(self, request: Request, socket: Socket) -> None:
         """Run an admitted WebSocket to its end."""
+        await self._await_room()
         try:
             link = self._register(SocketLink(self._new_id(), request, self.limits, socket))
         except Refused as refusal:
@@ -190,6 +191,7 @@ class Endpoint:
         return whole.getvalue()
 
     async def _open(self, request: Request, message: bytes) -> Response:
+        await self._await_room()
         link = self._register(HttpLink(self._new_id(), request, self.limits))
         detach(self._run, link, context=request.context)
         try:
@@ -212,6 +214,14 @@ class Endpoint:
             caller=request.caller,
             headers=request.headers,
         )
+
+    async def _await_room(self) -> None:
+        """A client that falls back to an older version redials while its first connection is still winding up."""
+        with anyio.move_on_after(2 * self.limits.close_grace):
+            while len(self._links) >= self.limits.max_connections and not self._stoppers:
+                if (ending := next((link for link in self._links.values() if link.ending is not None), None)) is None:
+                    return
+                await ending.changed.wait()
 
     def _register(self, link: L) -> L:
         if self._stoppers:

@@ -52,11 +52,11 @@ class HttpSession:
         self._express = Express(url, limits) if direct and url.scheme == "http" else None
 
     def _new_client(self) -> httpx2.AsyncClient:
-        target = self.target
+        target, secure = self.target, self.target.url.startswith("https")
         return httpx2.AsyncClient(
             http2=True,
             # Loading the trust store takes longer than a whole plain connection does.
-            verify=target.ssl or target.url.startswith("https") or SSLContext(PROTOCOL_TLS_CLIENT),
+            verify=target.ssl or (httpx2.create_ssl_context() if secure else SSLContext(PROTOCOL_TLS_CLIENT)),
             cookies=target.cookies,
             trust_env=not target.is_local,
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=MOST_IDLE, keepalive_expiry=KEEP_IDLE),

@@ -180,7 +180,7 @@ class WebSocketClient(Transport):
                 if socket.protocol.state is OPEN:
                     await (socket.close(code) if self._on_asyncio else socket.aclose(code))
         finally:
-            if self._on_asyncio:
-                socket.transport.abort()
-            else:
+            if not self._on_asyncio:
                 await anyio.aclose_forcefully(socket.stream)
+            elif hasattr(socket, "transport"):  # It has none if TLS failed.
+                socket.transport.abort()
