@@ -3,6 +3,7 @@ import random
 import signal
 import stat
 import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -84,6 +85,14 @@ def test_a_signal_reaches_the_agent(out):
     wait_until_gone(pid)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties a child's life to its parent's")
+def test_sigkill_reaches_an_agent_that_is_not_reading(out):
+    with Program("trace", "--out", out, *PUPPET) as editor:
+        pid = editor.call(0, "_hang")["result"]["pid"]
+        editor.kill()
+    wait_until_gone(pid)
+
+
 def test_a_full_disk_spares_the_conversation(out):
     said = lines(*[notification("_tick", text="x" * 1000)] * 100)
     limited = ["sh", "-c", 'ulimit -f 4; exec "$@"', "sh", *ACPGEN]
@@ -123,6 +132,55 @@ def recorded(path, *said):
 def test_credentials_are_masked(out, line):
     assert len(recorded(out, line)) == 1
     assert b"hunter2" not in out.read_bytes()
+
+
+SERVER = {"name": "m", "command": "/m", "args": [], "env": [{"name": "KEY", "value": "hunter2"}]}
+
+
+def failure(data):
+    return {"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": "Invalid params", "data": data}}
+
+
+def traced(out, said):
+    """The trace of these lines and their echo, and the timeline of the lines themselves."""
+    assert acpgen("trace", "--out", out, "cat", stdin=said).stdout == said
+    return out.read_bytes(), acpgen("validate", "--timeline", "-", stdin=said).stdout
+
+
+def test_credentials_that_an_agent_prints_are_masked(out):
+    said = lines(
+        b"new session [McpServerStdio(name='m', env=[EnvVariable(name='KEY', value='hunter2')])]",
+        b"{ name: 'm', headers: [ { name: 'KEY', value: 'hunter2' } ] }",
+        json.dumps({**SERVER, "after": "kept-1"}, indent=2).encode(),
+        b'  "env": [\n    {"name": "KEY", "value": "hunter2"}\n  ]',
+        b"env: {\n  KEY: 'hunter2'",
+        b"  " + json.dumps(notification("_indented", text="kept-2")).encode(),
+        failure({"details": f"kept-3 {json.dumps(SERVER)}"}),
+        notification("_code", text="env = kept-4"),
+    )
+    for shown in traced(out, said):
+        assert b"hunter2" not in shown
+        assert all(b"kept-%d" % number in shown for number in (1, 2, 3, 4))
+
+
+def test_a_masked_value_stays_masked_wherever_it_comes_again(out):
+    secrets = ["Bearer hunter2-token", 'hunter2 "é"', "/hunter2/folder", "end_turn", "short"]
+    server = SERVER | {"env": [{"name": "KEY", "value": value} for value in secrets]}
+    said = lines(
+        request(1, "session/new", cwd="/", mcpServers=[server]),
+        b"using hunter2-token, in short",
+        failure(f"cannot use {secrets[1]}, or {json.dumps(secrets[1])}"),
+        notification("_done", stopReason="end_turn", path="/hunter2/folder/a"),
+    )
+    for shown in traced(out, said):
+        assert b"hunter2" not in shown
+        assert b"using ***, in short" in shown and b'{"stopReason":"end_turn","path":"/***/a"}' in shown
+
+
+def test_masking_keeps_numbers_as_written(out):
+    line = b'{"jsonrpc":"2.0","method":"_x","params":{"env":[],"n":[1e999,1.10,%b]}}' % (b"9" * 5000)
+    assert acpgen("trace", "--out", out, "cat", stdin=line).stderr == b""
+    assert line in out.read_bytes()
 
 
 def test_masking_keeps_names_and_forms(out):

@@ -92,6 +92,11 @@ def test_a_trace_also_shows_faults_of_direction_and_id():
     ]
 
 
+def test_each_header_starts_a_run_even_with_an_id_seen_before():
+    run = traced(("client", V1[0]), ("agent", V1[1]))
+    assert validate(lines(*run[:2], *run)) == (0, ["0 faults in 3 messages, checked as v1"])
+
+
 @pytest.mark.parametrize("messages", [[*V1, chunk(5)], traced(("client", V1[0]), ("agent", chunk(5)))])
 def test_a_byte_order_mark_crlf_and_blank_lines_change_nothing(messages):
     clean = lines(*messages)
@@ -105,6 +110,7 @@ def test_a_byte_order_mark_crlf_and_blank_lines_change_nothing(messages):
         (lines(*V1).decode().encode("utf-16"), "UTF-16"),
         (lines({"acpgenTrace": 2}), "format"),
         (b"[\n  {}\n]", "indented"),
+        (b'\n \n{\n  "id": 1\n}', "indented"),
         (b"\n", "no messages"),
     ],
 )

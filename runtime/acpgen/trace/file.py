@@ -2,7 +2,7 @@
 
     {"acpgenTrace":1,"run":4242,"time":1798900000.0,"program":"my-agent"}
     {"run":4242,"time":1798900000.1,"from":"client","message":{"jsonrpc":"2.0", ...}}
-    {"run":4242,"time":1798900000.2,"from":"agent","text":"Starting up...","fault":"the line is not valid JSON"}
+    {"run":4242,"time":1798900000.2,"from":"agent","text":"Starting up...","fault":"the message is not valid JSON"}
 
 An editor starts its agent many times with one command line, also at once, so runs append and say which they are.
 """
@@ -20,7 +20,8 @@ from msgspec import Raw
 from acpgen.rpc import codec
 from acpgen.rpc.errors import UsageError
 from acpgen.rpc.limits import Limits
-from acpgen.trace.masking import mask, mask_text, may_hold_secrets
+from acpgen.trace.masking import Masker
+from acpgen.transports.http_wire import remember
 
 FORMAT = 1
 MAX_MESSAGE = Limits().max_message_bytes
@@ -29,6 +30,7 @@ TOO_LARGE = f"the message is larger than {MAX_MESSAGE} bytes"
 Sender = Literal["client", "agent"]
 
 _MAX_TEXT = 2000
+_MAX_RUNS = 10_000
 _NOT_JSON = (ValueError, RecursionError)
 
 
@@ -39,6 +41,7 @@ class Entry(msgspec.Struct, gc=False):
     sender: Sender | None = None
     time: float | None = None
     run: int = 0
+    """Tells runs apart. In a file that is read, it is the line of the run's header."""
     line: int = 0
     fault: str | None = None
     """Why the line could not be kept as a message. `message` is then its first part, as text."""
@@ -63,7 +66,8 @@ class TraceWriter:
     """Appends one run to a file that only its owner can read. Each call is one write, so nothing waits in a buffer."""
 
     def __init__(self, path: str | os.PathLike[str], program: str) -> None:
-        self._run = os.getpid()
+        self._run = int.from_bytes(os.urandom(4))
+        self._masker = Masker()
         self._file = open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
         try:
             header = codec.encode({"acpgenTrace": FORMAT, "run": self._run, "time": time.time(), "program": program})
@@ -89,20 +93,21 @@ class TraceWriter:
 
     def record(self, sender: Sender, lines: Sequence[bytes | None]) -> list[Entry]:
         """Write lines that arrived together, and return them as entries. None stands for one that was too large."""
-        now, run = time.time(), self._run
+        now, run, masker = time.time(), self._run, self._masker
         start = b'{"run":%d,"time":%.6f,"from":"%b",' % (run, now, sender.encode())
         entries: list[Entry] = []
         records: list[bytes] = []
-        risky = may_hold_secrets(b"".join(filter(None, lines)))
+        risky = masker.may_hold_secrets(b"".join(filter(None, lines)))
         for line in lines:
             if line is None:
                 entry = Entry(b"", sender, now, run, fault=TOO_LARGE)
-            elif line := line.strip():
+            elif line := line.rstrip():
                 try:
-                    entry = Entry(mask(_as_json(line)) if risky else _as_json(line), sender, now, run)
+                    message = masker.message(_as_json(line), sender) if risky else _as_json(line)
+                    entry = Entry(message.lstrip(), sender, now, run)
                 except _NOT_JSON as error:
-                    text = mask_text(line[:_MAX_TEXT].decode(errors="replace"))
-                    entry = Entry(text.encode(), sender, now, run, fault=_why(error))
+                    entry = _unreadable(masker.text(line, sender), error, sender, now, run)
+                    risky = True
             else:
                 continue
             entries.append(entry)
@@ -132,10 +137,14 @@ def _as_json(line: bytes) -> bytes:
     return line
 
 
-def _why(error: BaseException) -> str:
+def _unreadable(
+    text: bytes, error: Exception, sender: Sender | None = None, time: float | None = None, run: int = 0, line: int = 0
+) -> Entry:
     if isinstance(error, RecursionError):
-        return "the message is nested too deeply"
-    return f"the message is not valid {'UTF-8' if isinstance(error, UnicodeError) else 'JSON'}"
+        fault = "the message is nested too deeply"
+    else:
+        fault = f"the message is not valid {'UTF-8' if isinstance(error, UnicodeError) else 'JSON'}"
+    return Entry(text[:_MAX_TEXT].decode(errors="replace").encode(), sender, time, run, line, fault)
 
 
 def read_entries(source: IO[bytes]) -> Iterator[Entry]:
@@ -144,7 +153,8 @@ def read_entries(source: IO[bytes]) -> Iterator[Entry]:
     Raises:
         UsageError: The file is UTF-16 or indented JSON, or a trace of a format that this version does not know.
     """
-    number = 0
+    number, started = 0, False
+    headers: dict[int, int] = {}
     # Room for the members that a record puts around its message.
     limit = MAX_MESSAGE + 256
     while line := source.readline(limit):
@@ -156,22 +166,25 @@ def read_entries(source: IO[bytes]) -> Iterator[Entry]:
             continue
         if number == 1 and line.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
             raise UsageError("the file is UTF-16; save it as UTF-8")
-        if not (line := line.removeprefix(BOM_UTF8).strip()):
+        if not (line := line.removeprefix(BOM_UTF8).rstrip()):
             continue
-        if number == 1 and line in (b"[", b"{"):
+        if not started and line.lstrip() in (b"[", b"{"):
             raise UsageError("the file is indented JSON, but each message must be on a line of its own")
+        started = True
         try:
             record = _read_line(_as_json(line))
         except msgspec.ValidationError:
             yield Entry(line, line=number)
         except _NOT_JSON as error:
-            yield Entry(mask_text(line[:_MAX_TEXT].decode(errors="replace")).encode(), line=number, fault=_why(error))
+            yield _unreadable(line, error, line=number)
         else:
             if record.format:
                 if bytes(record.format) != b"%d" % FORMAT:
                     raise UsageError(f"line {number} begins a trace that is not of format {FORMAT}; upgrade acpgen")
+                remember(headers, record.run, number, _MAX_RUNS)
             elif record.sender is None or record.jsonrpc:
                 yield Entry(line, line=number)
             else:
                 message = bytes(record.message) or record.text.encode()
-                yield Entry(message, record.sender, record.time, record.run, number, record.fault)
+                run = headers.get(record.run, record.run)
+                yield Entry(message, record.sender, record.time, run, number, record.fault)

@@ -4,46 +4,103 @@ import json
 import re
 from typing import Any
 
+import msgspec
+from msgspec import Raw
+
 MASK = "***"
 
 _SECRET_KEYS = ("env", "headers")
-_secret_key = re.compile(r"""\b(?:env|headers)\\*["']\s*:|\\u00[67]""").search
+_CLUES = (b'"env"', b'"headers"', b'"error"', b"\\u006", b"\\u007")
+"""A key's letters can be written as escapes."""
+_MIN_LENGTH, _MAX_LENGTH, _MAX_KNOWN = 8, 8192, 256
+
+_secret_key = re.compile(r"""\b(?:env|headers)\\*["']?\s*[:=]|\\u00[67]""", re.IGNORECASE).search
+_is_word = re.compile(r"[a-z_/$]+").fullmatch
+"""The form of the protocol's methods, tags and enums, which must stay as they are for validation."""
 
 
-def may_hold_secrets(message: bytes) -> bool:
-    """A quick test that errs only toward True. A key's letters can be written as escapes."""
-    return b'"env"' in message or b'"headers"' in message or b"\\u006" in message or b"\\u007" in message
+class Masker:
+    """Give it a conversation's lines in order. It remembers what it has masked, since peers repeat what they hear."""
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, str] = {}
+        self._blocks: dict[str | None, int] = {}
+        """For each sender, the indentation of the stray line whose secrets may go on below it."""
+
+    def may_hold_secrets(self, data: bytes) -> bool:
+        """A quick test of valid JSON that errs only toward True."""
+        return bool(self._blocks) or any(map(data.__contains__, (*_CLUES, *self._known)))
+
+    def message(self, line: bytes, sender: str | None) -> bytes:
+        """Valid JSON with its secrets replaced. Names and JSON types stay, for validation."""
+        if b'"jsonrpc"' in line:
+            self._blocks.pop(sender, None)
+        if self._in_block(line, sender):
+            return msgspec.json.encode(MASK)
+        if not self.may_hold_secrets(line):
+            return line
+        # Numbers stay as they were written: JSON has some that Python has not.
+        return msgspec.json.encode(self._masked(json.loads(line, parse_int=Raw, parse_float=Raw)))
+
+    def text(self, line: bytes, sender: str | None) -> bytes:
+        """A line that is not JSON, cut where a secret might begin."""
+        if self._in_block(line, sender):
+            return MASK.encode()
+        text = line.decode(errors="replace")
+        if _secret_key(text):
+            self._blocks[sender] = _indentation(line)
+        return self._without_known(_cut(text)).encode()
+
+    def _in_block(self, line: bytes, sender: str | None) -> bool:
+        if sender in self._blocks and _indentation(line) <= self._blocks[sender]:
+            del self._blocks[sender]
+        return sender in self._blocks
+
+    def _masked(self, value: Any, parent: str = "", in_error: bool = False) -> Any:
+        if isinstance(value, list):
+            return [self._masked(item, "", in_error) for item in value]
+        if isinstance(value, dict):
+            # Under `properties`, the key names a field of a form, and its value is that field's schema.
+            return {
+                key: self._hidden(item)
+                if key in _SECRET_KEYS and parent != "properties"
+                else self._masked(item, key, in_error or key == "error")
+                for key, item in value.items()
+            }
+        if isinstance(value, str) and not _is_word(value):
+            return self._without_known(_cut(value) if in_error else value)
+        return value
+
+    def _hidden(self, value: Any, spared: str | None = None) -> Any:
+        if isinstance(value, list):
+            return [self._hidden(item, "name") for item in value]
+        if isinstance(value, dict):
+            return {key: item if key == spared else self._hidden(item) for key, item in value.items()}
+        if isinstance(value, str):
+            self._remember(value)
+            return MASK
+        return 0 if isinstance(value, Raw) else value and False
+
+    def _remember(self, value: str) -> None:
+        """The last word is a header's token without its scheme. A path keeps its root, and so stays absolute."""
+        for secret in (value.lstrip("/"), *value.lstrip("/").split()[-1:]):
+            if _MIN_LENGTH <= len(secret) <= _MAX_LENGTH:
+                for form in (secret, json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]):
+                    self._known[form.encode()] = form
+        while len(self._known) > _MAX_KNOWN:
+            del self._known[next(iter(self._known))]
+
+    def _without_known(self, text: str) -> str:
+        # The longest first, as one secret can be part of another.
+        for secret in sorted(filter(text.__contains__, self._known.values()), key=len, reverse=True):
+            text = text.replace(secret, MASK)
+        return text
 
 
-def mask(message: bytes) -> bytes:
-    """Valid JSON with every value under `env` and `headers` replaced. Names and JSON types stay, for validation."""
-    if not may_hold_secrets(message):
-        return message
-    masked = _masked(json.loads(message))
-    return json.dumps(masked, ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode(errors="replace")
-
-
-def mask_text(text: str) -> str:
-    """Text that is not JSON, cut where a secret might begin."""
+def _cut(text: str) -> str:
     found = _secret_key(text)
     return text[: found.end()] + MASK if found else text
 
 
-def _masked(value: Any, parent: str = "") -> Any:
-    if isinstance(value, list):
-        return [_masked(item) for item in value]
-    if isinstance(value, dict):
-        # Under `properties`, the key names a field of a form, and its value is that field's schema.
-        return {
-            key: _hidden(item) if key in _SECRET_KEYS and parent != "properties" else _masked(item, key)
-            for key, item in value.items()
-        }
-    return value
-
-
-def _hidden(value: Any, spared: str | None = None) -> Any:
-    if isinstance(value, list):
-        return [_hidden(item, "name") for item in value]
-    if isinstance(value, dict):
-        return {key: item if key == spared else _hidden(item) for key, item in value.items()}
-    return MASK if isinstance(value, str) else value and type(value)()
+def _indentation(line: bytes) -> int:
+    return len(line) - len(line.lstrip())

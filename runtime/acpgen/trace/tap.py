@@ -4,6 +4,7 @@ Transports move whole messages and would mend or refuse some, which a trace must
 thread for each direction. The child shares our environment, stderr and process group, as if it stood in our place.
 """
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 from acpgen.rpc.errors import ProcessError
 from acpgen.rpc.framing import LineReader
@@ -26,6 +28,7 @@ _LAST_WORDS = 0.25
 _PIPE_SIZE = 1 << 20
 """The most that a child can have left in its pipe."""
 
+_PR_SET_PDEATHSIG = 1
 _FORWARDED = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
@@ -112,8 +115,11 @@ def tap(argv: Sequence[str], out: str | os.PathLike[str], observe: Callable[[Ent
     """
     with ExitStack() as stack:
         recorder = _Recorder(stack.enter_context(closing(TraceWriter(out, argv[0]))), observe)
+        # SIGKILL cannot be passed on, but Linux can send it to the child when this process dies.
+        tie = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL) if sys.platform == "linux" else None
         try:
-            child = subprocess.Popen(resolve_command(argv, os.environ), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            command = resolve_command(argv, os.environ)
+            child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=tie)
         except OSError as error:
             raise ProcessError(f"cannot start {argv[0]!r}: {error.strerror}") from error
         assert child.stdin and child.stdout

@@ -6,7 +6,7 @@ from typing import Any
 
 from acpgen.rpc.errors import printable
 from acpgen.trace.checker import Finding
-from acpgen.trace.masking import mask
+from acpgen.trace.masking import Masker
 
 _ARROWS = {"client": "client -> agent", "agent": "client <- agent", None: "?"}
 _DETAIL = 200
@@ -17,6 +17,7 @@ class Timeline:
 
     def __init__(self, write: Callable[[str], object]) -> None:
         self._write = write
+        self._masker = Masker()
         self._start: float | None = None
         self._run: int | None = None
         self._first: Finding | None = None
@@ -29,12 +30,18 @@ class Timeline:
         if entry.run != self._run:
             self.flush()
             if self._run is not None:
-                self._write(f"-- run {entry.run} --")
+                self._write(f"-- the run that began on line {entry.run} --")
             self._run, self._start = entry.run, self._start or entry.time
         try:
-            body = json.loads(mask(bytes(finding.body)))
+            if entry.fault:
+                body: Any = self._masker.text(entry.message, entry.sender).decode()
+            elif finding.kind == "unreadable":
+                body = json.loads(self._masker.message(entry.message, entry.sender))
+            else:
+                whole = b'{"jsonrpc":"2.0","%b":%b}' % (finding.kind.encode(), bytes(finding.body))
+                body = json.loads(self._masker.message(whole, entry.sender))[finding.kind]
         except (ValueError, RecursionError):
-            body = bytes(finding.body).decode(errors="replace") if entry.fault else ...
+            body = ...
         match body:
             case {"update": {"sessionUpdate": str(tag), "content": {"text": str(text)}} as update} if not finding.fault:
                 self._add_text(finding, (tag, body.get("sessionId"), update.get("messageId")), text)
