@@ -8,6 +8,7 @@ import anyio
 
 from acpgen import v2
 from acpgen.agent import Agent
+from acpgen.rpc import RpcError
 
 agent = Agent("showcase", version="1.0")
 EVIL = "\x1b]0;title\x07\x9b2J\rover"
@@ -55,6 +56,18 @@ async def reply(turn):
         case "stuck":
             await turn.say(f"pid={os.getpid()}\n")
             time.sleep(60)
+        case "quota":
+            raise RpcError(-32603, "Internal error", {"details": f"quota exceeded{EVIL}", "more": "x" * 5000})
+        case "fail":
+            raise RuntimeError
+        case "look":
+            await turn.say("Let me look.")
+            async with turn.tool("Look"):
+                pass
+            await turn.say("It is ")
+            await turn.say("4.")
+            await turn.think("Sure?")
+            await turn.say("Yes.")
         case "refuse":
             return "refusal"
         case _:

@@ -8,12 +8,10 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-import anyio
 import pytest
+import trustme
 
-from acpgen.cli.demo_agent import agent as demo
-from acpgen.server import bearer, listen
-from tests.cli.commands import ACPGEN, acpgen
+from tests.cli.commands import ACPGEN, TOKEN, Program, acpgen, listening
 
 RUN = [*ACPGEN, "run"]
 DEMO = ["--", *ACPGEN, "demo"]
@@ -31,6 +29,11 @@ def test_piped_output_is_the_text_alone_and_permissions_are_refused(protocol):
     code, out, err = run("--protocol", protocol, "edit", *SHOWCASE)
     assert (code, out) == (0, "allowed=False\n")
     assert "Refused: Edit app.py" in err
+
+
+@pytest.mark.parametrize("protocol", "12")
+def test_piped_messages_do_not_run_together(protocol):
+    assert run("--protocol", protocol, "look", *SHOWCASE)[1] == "Let me look.\nIt is 4.\nYes.\n"
 
 
 def test_json_lines():
@@ -51,6 +54,16 @@ def test_the_prompt_can_be_a_file_as_users_save_it():
     assert run(*SHOWCASE, stdin="\ufeffé\r\nb\rc\r\n\r\n".encode())[:2] == (0, "<é\nb\nc>\n")
 
 
+def test_piped_input_follows_the_prompt():
+    assert run("Review this", *SHOWCASE, stdin=b"a diff\n") == (0, "<Review this\n\na diff>\n", "")
+
+
+def test_an_idle_pipe_is_left_out_with_a_note():
+    with Program("run", "hi", *DEMO) as script:
+        assert (script.stdout.read(), script.wait()) == (b"hi\n", 0)
+        assert b"without standard input" in script.stderr.read()
+
+
 def test_the_agent_inherits_the_environment():
     assert run("env", *SHOWCASE, RUN_TEST_KEY="inherited")[1] == "inherited\n"
 
@@ -65,6 +78,8 @@ def test_files_are_read_only_when_asked_for(tmp_path):
     ("args", "code", "message"),
     [
         (["crash", *SHOWCASE], 1, r"exited with code 7.*\n  last words"),
+        (["quota", *SHOWCASE], 1, r'\(-32603\): {"details": "quota exceeded[ -~]{400,500}\.\.\.\n$'),
+        (["fail", *SHOWCASE], 1, r"\(-32603\); -v shows"),
         (["refuse", *SHOWCASE], 1, "Stopped: refusal"),
         (["hi", *SHOWCASE, "--locked"], 1, r"needs sign-in.*\n  key: API key\n.*--login"),
         (["hi", "--", "no-such-agent"], 1, "cannot start 'no-such-agent'"),
@@ -84,12 +99,15 @@ def test_login():
     assert run("--login", "key", "hi", *SHOWCASE, "--locked")[:2] == (0, "<hi>\n")
 
 
-def test_a_remote_agent_with_its_token():
-    async def main():
-        async with listen(demo.asgi(authenticate=bearer("key"))) as listener:
-            return await anyio.to_thread.run_sync(lambda: run("hi", "--url", listener.ws_url, ACPGEN_TOKEN="key"))
-
-    assert anyio.run(main) == (0, "hi\n", "")
+def test_a_remote_agent_with_a_token_a_header_and_a_private_authority(tmp_path):
+    authority, ca, cert = trustme.CA(), tmp_path / "ca.pem", tmp_path / "cert.pem"
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(cert)
+    with listening("serve", "--tls-cert", cert, "acpgen.cli.demo_agent:agent") as server:
+        assert run("hi", "--url", f"wss://{server.address}", "--tls-ca", ca) == (0, "hi\n", "")
+        header = ["-H", f"Authorization: Bearer {TOKEN}"]
+        env = {"ACPGEN_TOKEN": "wrong", "ACPGEN_TLS_CA": str(ca)}
+        assert run("hi", "--url", f"https://{server.address}", *header, **env) == (0, "hi\n", "")
 
 
 def test_a_reader_that_leaves_ends_the_run_quietly():
@@ -151,11 +169,20 @@ def test_a_chat_in_a_terminal(protocol):
             tty.until(question)
             tty.type(answer + "\n")
         tty.until('(?s){"age":4,"size":"L"}.*> ')
+        tty.type("quota\n")
+        tty.until("(?s)The turn failed.*quota exceeded.*> ")
         tty.type("evil\n")
         tty.until(r"(?s)\na\r.*x0dover.*> ")
         tty.type("\x04")
         assert tty.process.wait() == 0
         assert not {"\x1b", "\x9b", "\x07"} & set(OUR_ESCAPES.sub("", tty.shown.decode()))
+
+
+def test_pasted_lines_are_one_prompt():
+    with terminal(*SHOWCASE) as tty:
+        tty.until(r"(?s)\x1b\[\?2004h.*> ")  # A terminal marks a paste only after this request.
+        tty.type("\x1b[200~one\rtwo\x1b[201~\r")
+        assert tty.until("<([^>]*)>")[1] == b"one\r\ntwo"
 
 
 def test_ctrl_c_while_connecting_ends_the_agent():

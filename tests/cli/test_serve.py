@@ -11,6 +11,7 @@ import trustme
 from tests.cli.commands import PUPPET, TOKEN, Program, acpgen, lines, listening, request, wait_until_gone
 
 INITIALIZE = request(0, "initialize", protocolVersion=1)
+SHUTTING_DOWN = {"code": -32603, "message": "the server is shutting down"}
 
 both = pytest.mark.parametrize("scheme", ["ws", "http"])
 
@@ -95,7 +96,8 @@ def test_a_server_that_is_not_there():
 
 
 def test_a_random_token_and_the_cap_on_processes():
-    with listening("serve", *PUPPET, ACPGEN_TOKEN=None, ACPGEN_MAX_CONNECTIONS="1") as server:
+    more = ["--limit", "max_connections=5"]
+    with listening("serve", *more, *PUPPET, ACPGEN_TOKEN=None, ACPGEN_MAX_CONNECTIONS="1") as server:
         [token] = re.findall(r"ACPGEN_TOKEN=(\S+)", server.banner)
         with Editor(server, "ws", "--header", f"Authorization: Bearer {token}", ACPGEN_TOKEN=None) as first:
             assert first.agent
@@ -122,11 +124,28 @@ def test_stopping_leaves_no_process_and_tells_the_editor(scheme, number):
         editor.send(request(1, "_ignore"))
         editor.call(2, "_hang")
         server.send_signal(number)
-        assert editor.read()["error"]["code"] == -32603
+        assert editor.read()["error"] == SHUTTING_DOWN
         assert editor.wait() == 1
         server.wait()
         assert b"Traceback" not in server.stderr.read()
         wait_until_gone(editor.agent)
+
+
+@pytest.mark.parametrize(
+    ("limits", "last"),
+    [
+        pytest.param("shutdown_timeout=9999", "_ping", id="the agent exits"),
+        pytest.param(
+            "shutdown_timeout=9999 close_grace=0.01 exit_grace=0.01 terminate_grace=0.01", "_hang", id="grace"
+        ),
+    ],
+)
+def test_stopping_waits_only_for_the_agents_exit_or_close_grace(limits, last):
+    with listening("serve", *PUPPET, ACPGEN_LIMITS=limits) as server, Editor(server, "ws") as editor:
+        editor.send(request(1, "_ignore"))
+        editor.call(2, last)
+        server.terminate()
+        assert editor.read()["error"] == SHUTTING_DOWN
 
 
 @both

@@ -1,9 +1,15 @@
 """The `acpgen` command. Each subcommand is a module here that exposes `command`."""
 
+import os
 import sys
 
 
 def main() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            # It was closed, so the null device gets its descriptor: the lowest that is free.
+            setattr(sys, name, null := open(os.devnull, mode))  # noqa: SIM115
+            os.set_inheritable(null.fileno(), True)
     if sys.argv[1:] == ["demo"]:
         # An editor waits for this one to start, and it has no options for click to parse.
         from acpgen.cli.demo_agent import agent

@@ -1,26 +1,19 @@
 """`acpgen bridge`."""
 
-import ssl
 import sys
 
 import click
 
 from acpgen.cli import network
-from acpgen.cli.options import log_to_stderr
-from acpgen.transports import remote, stdio
+from acpgen.cli.options import header_option, log_to_stderr, tls_ca_option
+from acpgen.transports import stdio
 from acpgen.transports.relay import relay
 
 
 @click.command()
 @click.argument("url")
-@click.option("-H", "--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="Send this with each request.")
-@click.option(
-    "--tls-ca",
-    type=click.Path(exists=True, dir_okay=False),
-    envvar="ACPGEN_TLS_CA",
-    show_envvar=True,
-    help="Trust this PEM certificate authority, in place of the system's.",
-)
+@header_option
+@tls_ca_option
 @network.limit_option
 def command(url: str, headers: tuple[str, ...], tls_ca: str | None, limit_settings: tuple[str, ...]) -> None:
     """Make a remote agent look like a stdio command, so that any editor can use it.
@@ -31,15 +24,8 @@ def command(url: str, headers: tuple[str, ...], tls_ca: str | None, limit_settin
     \b
       acpgen bridge wss://agents.example.com/acp
     """
-    if not all(":" in header for header in headers):
-        raise click.BadParameter("write it as 'NAME: VALUE'", param_hint="--header")
-    named = {name.lower(): value for name, _, value in (header.partition(":") for header in headers)}
-    try:
-        context = ssl.create_default_context(cafile=tls_ca) if tls_ca else None
-    except ssl.SSLError:
-        raise click.BadParameter(f"{tls_ca} holds no PEM certificate", param_hint="--tls-ca") from None
     limits = network.parse_limits(limit_settings)
-    agent = remote(url, headers=named, token=None if "authorization" in named else network.take_token(), ssl=context)
+    agent = network.dial(url, headers, tls_ca)
     if url.strip().lower().startswith("http"):
         agent.bindings = network.all_bindings()
     log_to_stderr()

@@ -1,21 +1,24 @@
-"""What `serve`, `demo --listen` and `bridge` have in common."""
+"""What the commands that listen, or that connect to a URL, have in common."""
 
 import os
 import secrets
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
-from ssl import SSLContext
+from ssl import SSLContext, SSLError, create_default_context
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import click
 import msgspec
 
-from acpgen.rpc.errors import ungrouped
+from acpgen.rpc.errors import MissingExtraError, UsageError, ungrouped
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.method import Bindings
+from acpgen.rpc.transport import Transport
+from acpgen.transports import remote
 
 if TYPE_CHECKING:
     from acpgen.server import Endpoint
@@ -30,6 +33,31 @@ def take_token() -> str | None:
 
 def new_token() -> str:
     return secrets.token_urlsafe(32)
+
+
+@contextmanager
+def from_command_line() -> Iterator[None]:
+    """Wrap a library call whose arguments the user typed, so that its refusal counts as a wrong command line."""
+    try:
+        yield
+    except MissingExtraError:
+        raise
+    except UsageError as error:
+        raise click.UsageError(str(error).replace("ssl=", "--tls-ca")) from None
+
+
+def dial(url: str, headers: Sequence[str], tls_ca: str | None) -> Transport:
+    """An unopened transport. It sends the bearer token, unless a header takes its place."""
+    if not all(":" in header for header in headers):
+        raise click.BadParameter("write it as 'NAME: VALUE'", param_hint="--header")
+    named = {name.lower(): value for name, _, value in (header.partition(":") for header in headers)}
+    try:
+        context = create_default_context(cafile=tls_ca) if tls_ca else None
+    except SSLError:
+        raise click.BadParameter(f"{tls_ca} holds no PEM certificate", param_hint="--tls-ca") from None
+    token = take_token()
+    with from_command_line():
+        return remote(url, headers=named, token=None if "authorization" in named else token, ssl=context)
 
 
 def all_bindings() -> list[Bindings]:
@@ -55,7 +83,7 @@ def parse_limits(settings: Iterable[str], **defaults: Any) -> Limits:
         raise click.BadParameter(f"there is no limit {name!r}{hint}", param_hint="--limit")
     try:
         return msgspec.convert(defaults | given, Limits, strict=False)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UsageError) as error:
         raise click.BadParameter(str(error), param_hint="--limit") from None
 
 

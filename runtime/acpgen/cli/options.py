@@ -12,6 +12,16 @@ LAUNCHER = {"allow_interspersed_args": False}
 """Context settings by which everything from the agent's program on is the agent's, with or without `--`."""
 
 unstable_option = click.option("--unstable", is_flag=True, help="Check against the unstable schemas.")
+header_option = click.option(
+    "-H", "--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="Send this with each request to the URL."
+)
+tls_ca_option = click.option(
+    "--tls-ca",
+    type=click.Path(exists=True, dir_okay=False),
+    envvar="ACPGEN_TLS_CA",
+    show_envvar=True,
+    help="Trust this PEM certificate authority, in place of the system's.",
+)
 
 
 def log_to_stderr() -> None:

@@ -1,21 +1,27 @@
 """`acpgen run`: prompt an agent from the command line."""
 
+import json
 import os
+import select
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from acpgen.cli.options import log_to_stderr
+from acpgen.cli.options import header_option, log_to_stderr, tls_ca_option
 
 if TYPE_CHECKING:
     from acpgen.cli.run_output import Output
     from acpgen.client.blocking import Session
+    from acpgen.rpc.errors import RemoteError
 
 _AGENT = "acpgen.run.agent"
+_INPUT_WAIT = 2
+"""How long piped input may take to begin, if there is a prompt already. A script can leave a pipe open and idle."""
+_MAX_DATA = 500
 
 
 class _Run(click.Command):
@@ -36,6 +42,8 @@ class _Run(click.Command):
 @click.command("run", cls=_Run, context_settings={"allow_extra_args": True})
 @click.argument("prompt", required=False)
 @click.option("--url", metavar="URL", help="A remote agent. ACPGEN_TOKEN, if set, is sent as its bearer token.")
+@header_option
+@tls_ca_option
 @click.option("--protocol", type=click.IntRange(1, 2), metavar="N", help="Speak only this version of ACP.")
 @click.option("--json", "as_json", is_flag=True, help="Print every update as a line of JSON.")
 @click.option(
@@ -55,6 +63,8 @@ def command(
     ctx: click.Context,
     prompt: str | None,
     url: str | None,
+    headers: tuple[str, ...],
+    tls_ca: str | None,
     protocol: Literal[1, 2] | None,
     as_json: bool,
     permissions: str | None,
@@ -68,33 +78,38 @@ def command(
 ) -> None:
     """Prompt an agent, local or remote.
 
-    With no PROMPT, this reads one from piped input or, in a terminal, starts a chat. Ctrl+C cancels the turn, and a
-    second one quits. When piped, stdout is the agent's text alone.
+    Piped input is added to PROMPT, or stands in for it. With neither, a terminal gets a chat. Ctrl+C cancels the turn,
+    and a second one quits. When piped, stdout is the agent's text alone.
 
     \b
       acpgen run "Hello" -- acpgen demo
       acpgen run -- gemini --acp
-      git diff | acpgen run --url wss://agents.example.com/acp > review.txt
+      git diff | acpgen run "Review this" --url wss://agents.example.com/acp > review.txt
     """
     argv: Sequence[str] = ctx.meta[_AGENT]
     on_screen = sys.stdout.isatty() and not as_json
     if bool(argv) == bool(url):
         raise click.UsageError("name one agent: its command after --, or --url URL")
-    if url and not url.lower().startswith(("http://", "https://", "ws://", "wss://")):
-        raise click.UsageError("--url must start with http://, https://, ws:// or wss://")
+    if argv and (headers or ctx.get_parameter_source("tls_ca") is click.core.ParameterSource.COMMANDLINE):
+        raise click.UsageError("--header and --tls-ca are for --url")
     if argv and not os.path.isdir(cwd):
         raise click.UsageError(f"--cwd {cwd!r} is not a directory")
     if permissions == "ask" and not on_screen:
         raise click.UsageError("--permissions ask needs a terminal for output, and no --json")
     if protocol == 2 and (files or terminals):
         raise click.UsageError("--files and --terminals need ACP v1")
-    if prompt is None and not sys.stdin.isatty():
-        prompt = _read_prompt()
+    target: Any = argv
+    if url:
+        from acpgen.cli.network import dial
+
+        target = dial(url, headers, tls_ca)
+    if not sys.stdin.isatty():
+        prompt = _with_input(prompt)
     if (prompt is None and not on_screen) or (prompt is not None and not prompt.strip()):
         raise click.UsageError("give a prompt, as an argument or on standard input")
 
     from acpgen.cli.run_output import JsonLines, Text
-    from acpgen.client import SignInRequired, blocking
+    from acpgen.client import blocking
     from acpgen.rpc.limits import Limits
 
     log_to_stderr()
@@ -106,19 +121,18 @@ def command(
     else:
         output = (JsonLines if as_json else Text)(permissions or "deny")
     options: dict[str, Any] = {"inherit_env": True, "stderr": output.note if verbose else None} if argv else {}
-    if url:
-        options["token"] = os.environ.get("ACPGEN_TOKEN") or None
     if terminals:
         from acpgen.client import Terminals
 
         options["terminals"] = Terminals(inherit_env=True)
-    with ExitStack() as stack:
+    stderr_hidden = bool(argv) and not verbose
+    with _explaining(stderr_hidden), ExitStack() as stack:
         _end_on_signals(stack)
         stack.enter_context(output)
         with output.waiting("Connecting"):
             agent = stack.enter_context(
                 blocking.connect(
-                    url or argv,
+                    target,
                     protocol=protocol,
                     permissions=output.permission,
                     on_update=output.update,
@@ -131,27 +145,49 @@ def command(
         stack.callback(_ignore_signals)
         if login is not None:
             agent.login(login)
-        try:
-            with output.waiting("Opening the session"):
-                session = agent.new_session(cwd) if resume is None else agent.resume_session(resume, cwd)
-                if mode is not None:
-                    session.set_mode(mode)
-            if prompt is None:
-                output.greet(agent.info, agent.protocol, session.id)
-                _chat(session, output)
-            else:
-                ctx.exit(_turn(session, output, prompt))
-        except SignInRequired as error:
-            hint = "\nChoose one with --login METHOD." if error.methods else ""
-            raise click.ClickException(f"{error}{hint}") from None
+        with output.waiting("Opening the session"):
+            session = agent.new_session(cwd) if resume is None else agent.resume_session(resume, cwd)
+            if mode is not None:
+                session.set_mode(mode)
+        if prompt is None:
+            output.greet(agent.info, agent.protocol, session.id)
+            _chat(session, output, stderr_hidden)
+        else:
+            ctx.exit(_turn(session, output, prompt))
 
 
-def _read_prompt() -> str:
+def _with_input(prompt: str | None) -> str:
+    """The prompt, then what is piped in. Windows cannot tell whether a pipe is idle."""
+    if prompt is not None and (sys.platform == "win32" or not select.select([sys.stdin], [], [], _INPUT_WAIT)[0]):
+        click.echo("Going on without standard input. To wait for it, pipe the prompt in as well.", err=True)
+        return prompt
     try:
         with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as file:
-            return file.read().strip("\n")
+            return "\n\n".join(filter(None, [prompt, file.read().strip("\n")]))
     except UnicodeDecodeError:
-        raise click.UsageError("the prompt on standard input is not UTF-8 text") from None
+        raise click.UsageError("standard input is not UTF-8 text") from None
+
+
+@contextmanager
+def _explaining(stderr_hidden: bool) -> Iterator[None]:
+    from acpgen.rpc.errors import RemoteError
+
+    try:
+        yield
+    except RemoteError as error:
+        raise click.ClickException(_explain(error, stderr_hidden)) from None
+
+
+def _explain(error: "RemoteError", stderr_hidden: bool) -> str:
+    """Many agents send a standard message, and the reason in `data` or only to their stderr."""
+    from acpgen.cli.run_output import one_line
+    from acpgen.client import SignInRequired
+
+    data = "" if error.data in (None, "", {}) else one_line(json.dumps(error.data, ensure_ascii=False))
+    data = data if len(data) <= _MAX_DATA else data[:_MAX_DATA] + "..."
+    if isinstance(error, SignInRequired):
+        return "\n".join(filter(None, [str(error), data, "Choose one with --login METHOD." if error.methods else ""]))
+    return f"{error}: {data}" if data else str(error) + "; -v shows the agent's stderr" * stderr_hidden
 
 
 def _turn(session: "Session", output: "Output", prompt: str) -> int:
@@ -168,7 +204,7 @@ def _turn(session: "Session", output: "Output", prompt: str) -> int:
     return 0 if reason in ("end_turn", None) else 1
 
 
-def _chat(session: "Session", output: "Output") -> None:
+def _chat(session: "Session", output: "Output", stderr_hidden: bool) -> None:
     from acpgen.client import SignInRequired
     from acpgen.rpc.errors import RemoteError
 
@@ -178,7 +214,7 @@ def _chat(session: "Session", output: "Output") -> None:
         except SignInRequired:
             raise
         except RemoteError as error:
-            output.note(f"The turn failed: {error}")
+            output.note(f"The turn failed: {_explain(error, stderr_hidden)}")
 
 
 _ENDING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]

@@ -123,18 +123,29 @@ class Text(Output):
         self._prose = Prose()
         self._write = self._out.write
         self._last = "\n"
+        self._message_id: str | None = None
+        self._tool_calls: set[str] = set()
 
     def update(self, session: Session, update: v2.SessionUpdate) -> None:
         if not self._in_turn or session.parent is not None:
             return
         if type(update) is v2.AgentMessageChunk:
+            if update.message_id != self._message_id:
+                self._message_id = update.message_id
+                self._end_line()
             if type(block := update.content) is v2.TextContent and (text := self._prose.safe(block.text)):
                 self._last = text
                 self._write(text.encode())
         elif type(update) is v2.AgentMessage and update.content:
-            self.finish()  # A message that the agent rewrites cannot be taken back, so it is printed again.
+            self._message_id = update.message_id
+            self._end_line()  # A message that the agent rewrites cannot be taken back, so it is printed again.
             self._last = self._prose.safe(text_of(update.content))
             self._write(self._last.encode())
+        elif type(update) is v2.ToolCallUpdate and update.tool_call_id not in self._tool_calls:
+            self._tool_calls.add(update.tool_call_id)
+            self._end_line()
+        elif type(update) is v2.PlanUpdate:
+            self._end_line()
         elif type(update) is v2.Notice and update.severity != "info":
             self.note(one_line(f"{update.severity}: {update.title} {update.description or ''}"))
 
@@ -143,10 +154,13 @@ class Text(Output):
         super().ended(session_id, reason)
 
     def finish(self) -> None:
+        self._end_line()
+        super().finish()
+
+    def _end_line(self) -> None:
         if (rest := self._prose.rest()) or not self._last.endswith("\n"):
             self._write(f"{rest}\n".encode())
         self._last = "\n"
-        super().finish()
 
 
 class JsonLines(Output):

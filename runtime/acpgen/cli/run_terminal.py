@@ -86,7 +86,7 @@ class Terminal:
             lines, newline, rest = "".join(self._held).rpartition("\n")
             self._held = [rest] if rest else []
             if newline:
-                sys.stdout.write(f"{_ERASE}{lines}\n{_PROMPT}{readline.get_line_buffer().partition(chr(10))[0]}")
+                sys.stdout.write(f"{_ERASE}{lines}\n{_PROMPT}{readline.get_line_buffer().removesuffix(chr(10))}")
 
     @contextmanager
     def _typing(self) -> Iterator[None]:
@@ -104,9 +104,12 @@ class Terminal:
                 self._put("\n" * (not answered) + "".join(held or ()))
 
     def edit_line(self) -> str | None:
-        """A line from the main thread, with editing and history. None at the end of input."""
+        """A line, or several pasted ones, from the main thread, with editing and history. None at the end of input."""
         with suppress(ImportError):
-            import readline  # noqa: F401
+            import readline
+
+            # Python turns this off, and then each pasted line is entered by itself.
+            readline.parse_and_bind(f"set enable-bracketed-paste {'on' if self._animated else 'off'}")
         with suppress(EOFError), self._typing():
             self._editing = True
             return input(_PROMPT)

@@ -6,12 +6,12 @@ import re
 import shutil
 import ssl
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 import click
-from msgspec.structs import replace
 
 from acpgen.cli import network
 from acpgen.cli.options import LAUNCHER, F, log_to_stderr
@@ -20,6 +20,7 @@ from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log
 from acpgen.rpc.transport import Transport
 from acpgen.server import ConnectionHandler, Endpoint, Request, bearer
+from acpgen.server.link import SHUTTING_DOWN
 from acpgen.transports import spawn
 from acpgen.transports.relay import relay
 
@@ -80,28 +81,32 @@ def command(
     given = network.take_token()
     made = None if given or no_token else network.new_token()
     in_process = len(argv) == 1 and re.fullmatch(r"[\w.]+:[\w.]+", argv[0])
-    most = max_connections or (Limits().max_connections if in_process else _MAX_PROCESSES)
-    limits = network.parse_limits(limit_settings, max_connections=most)
-    endpoint = partial(
-        Endpoint,
-        authenticate=None if no_token else bearer(given or made or ""),
-        allowed_origins=allowed_origins,
-        limits=limits,
-        websocket_only=websocket_only,
-    )
     if in_process and env:
         raise click.UsageError("--env is for a command; MODULE:AGENT shares this process's environment")
-    app = endpoint(*_load(argv[0])) if in_process else endpoint(handler=_forwarder(argv, _variables(env), limits))
+    if max_connections:
+        limit_settings += (f"max_connections={max_connections}",)
+    most = Limits().max_connections if in_process else _MAX_PROCESSES
+    limits = network.parse_limits(limit_settings, max_connections=most)
+    # A remote client's input ends only at shutdown, whose time must also suffice to stop the process in order.
+    relaying = network.parse_limits(limit_settings, close_grace=limits.shutdown_timeout / 10)
+    agents, handler = (_load(argv[0]), None) if in_process else ((), _forwarder(argv, _variables(env), relaying))
+    with network.from_command_line():
+        app = Endpoint(
+            *agents,
+            handler=handler,
+            authenticate=None if no_token else bearer(given or made or ""),
+            allowed_origins=allowed_origins,
+            limits=limits,
+            websocket_only=websocket_only,
+        )
     log_to_stderr()
     network.host(app, address, made_token=made, ssl=context, allowed_hosts=allowed_hosts)
 
 
 def _forwarder(argv: Sequence[str], env: Mapping[str, str], limits: Limits) -> ConnectionHandler:
     if shutil.which(argv[0], path=env.get("PATH")) is None:
-        raise ProcessError(f"cannot start {argv[0]!r}: there is no such program")
+        raise ProcessError(f"cannot start {argv[0]!r}: there is no such program{_module_hint(argv[0])}")
     bindings = network.all_bindings()
-    # A remote client's input ends only at shutdown, whose time must also suffice to stop the process in order.
-    limits = replace(limits, close_grace=limits.shutdown_timeout / 10)
 
     async def forward(client: Transport, request: Request) -> None:
         def show(line: str) -> None:
@@ -110,7 +115,7 @@ def _forwarder(argv: Sequence[str], env: Mapping[str, str], limits: Limits) -> C
         child = spawn(*argv, env=env, stderr=show)
         client.bindings = bindings
         try:
-            await relay(client, child, limits)
+            await relay(client, child, limits, farewell=SHUTTING_DOWN)
         except (ConnectionClosed, LimitError) as error:
             log.warning("a connection ended: %s", error.summary if isinstance(error, ProcessError) else error)
 
@@ -134,8 +139,8 @@ def _load(target: str) -> Sequence[Any]:
     sys.path.insert(0, os.getcwd())
     try:
         pkgutil.resolve_name(f"{module}:")
-    except (ModuleNotFoundError, ValueError) as error:
-        raise click.ClickException(f"cannot import {module}: {error}") from None
+    except Exception as error:
+        raise click.ClickException(f"cannot import {module}: {_import_failure(error)}{_module_hint(target)}") from None
     try:
         found = pkgutil.resolve_name(target)
     except (AttributeError, ValueError) as error:
@@ -149,6 +154,25 @@ def _load(target: str) -> Sequence[Any]:
                 f"{target} is not an agent: name an acpgen.agent.Agent or a v1 or v2 Agent class"
             )
     return agents
+
+
+def _import_failure(error: Exception) -> str:
+    """One line, with the place of the innermost module's statement that failed."""
+    frames = traceback.extract_tb(error.__traceback__)
+    places, text = [(each.filename, each.lineno) for each in frames if each.name == "<module>"], str(error)
+    if isinstance(error, SyntaxError) and error.filename:
+        places, text = [(error.filename, error.lineno)], error.msg
+    place = "{}:{}: ".format(*places[-1]) if places else ""
+    return printable(" ".join(f"{place}{type(error).__name__}: {text}".split()))
+
+
+def _module_hint(target: str) -> str:
+    file, _, name = target.partition(":")
+    if not file.endswith(".py"):
+        return ""
+    path = PurePath(file.removesuffix(".py"))
+    module = path.name if path.is_absolute() else ".".join(path.parts)
+    return f"; for a Python agent, name its module, as in {module}:{name or 'agent'}"
 
 
 def _tls(cert: str | None, key: str | None) -> ssl.SSLContext | None:

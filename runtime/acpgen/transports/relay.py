@@ -155,8 +155,8 @@ class _End(Inbox):
 
 
 class _Relay:
-    def __init__(self, client: Transport, agent: Transport, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, client: Transport, agent: Transport, limits: Limits, farewell: str | None) -> None:
+        self._limits, self._farewell = limits, farewell
         self._changed = current_backend().bell()
         self._client, self._agent = _End(client, limits, self._changed.ring), _End(agent, limits, self._changed.ring)
         self._client.other, self._agent.other = self._agent, self._client
@@ -164,7 +164,7 @@ class _Relay:
 
     async def run(self, tasks: TaskGroup) -> Exception | None:
         """Forward to the end, and return what went wrong."""
-        cause: Exception | None = ConnectionClosed("the connection to the agent was shut down")
+        cause: Exception | None = ConnectionClosed(self._farewell or "the connection to the agent was shut down")
         try:
             cause = await self._forward(tasks)
             await self._wind_up(cause)
@@ -208,7 +208,7 @@ class _Relay:
             return None if isinstance(client.error, ConnectionClosed) else client.error
         if client.asked:
             late = f"the agent did not answer within {limits.close_grace:g} s of the end of input (Limits.close_grace)"
-            return agent.error or ConnectionClosed(late)
+            return ConnectionClosed(self._farewell) if self._farewell else agent.error or ConnectionClosed(late)
         return None
 
     async def _wind_up(self, cause: Exception | None) -> None:
@@ -239,11 +239,16 @@ def _error(request_id: RequestId, code: Code, reason: str) -> bytes:
     return codec.encode(ErrorOut(request_id, ErrorObject(code, reason)))
 
 
-async def relay(client: Transport, agent: Transport, limits: Limits | None = None) -> None:
+async def relay(
+    client: Transport, agent: Transport, limits: Limits | None = None, *, farewell: str | None = None
+) -> None:
     """Open both transports, forward each one's messages to the other, and close both once the client has finished.
 
     A side that reads slowly slows the other. However the relay ends, the client's open requests are answered, with
     an error that names the cause. HTTP transports route by their `bindings`, so set those first.
+
+    Args:
+        farewell: The cause to name when the relay is cancelled, or the client's input ends with requests open.
 
     Raises:
         ConnectionClosed: A transport could not be opened, or the agent's side ended first.
@@ -251,7 +256,7 @@ async def relay(client: Transport, agent: Transport, limits: Limits | None = Non
     """
     with ungrouped():
         async with anyio.create_task_group() as tasks:
-            cause = await _Relay(client, agent, limits or Limits()).run(tasks)
+            cause = await _Relay(client, agent, limits or Limits(), farewell).run(tasks)
             tasks.cancel_scope.cancel()
     if cause is not None:
         raise cause
