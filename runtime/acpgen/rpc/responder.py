@@ -26,6 +26,7 @@ class Responder:
     def __init__(self, connection: "Connection") -> None:
         self._connection = connection
         self._cancelled = anyio.get_cancelled_exc_class()
+        self._new_scope = type(anyio.CancelScope())  # Saves finding the back end for each request.
         self._handler: Handler[Any] | None = None
         self._requests: dict[object, Route] = {}
         self._notifications: dict[object, Route] = {}
@@ -63,7 +64,7 @@ class Responder:
             elif job.urgent:
                 job.hooks = [lambda: self.notify(message)]
             elif not job.answered:
-                with anyio.CancelScope() as job.scope:
+                with self._new_scope() as job.scope:
                     route, params = self._accept(message)
                     result = self.vetted(route.method, await route.handle(params), self._connection.gates)
                     self._answer(job, self._connection.encode(ResultOut(job.id, result)))
@@ -75,7 +76,7 @@ class Responder:
             if not isinstance(error, Exception | self._cancelled):
                 raise
         if (job.batch is not None or job.hooks) and not job.stopped:
-            with anyio.CancelScope() as job.scope:
+            with self._new_scope() as job.scope:
                 await self._follow_up(job)
 
     def _accept(self, message: Envelope) -> tuple[Route, Any]:
