@@ -1,4 +1,4 @@
-"""What `trace`, `serve` and `bridge` cost, against a direct pipe: `python -m benchmarks.forwarding [ROUNDS]`.
+"""What `trace`, `serve` and `bridge` cost, against a direct pipe.
 
 Neither end uses an SDK, so the forwarder sets the pace. `serve` and `bridge` are measured as one chain, whose rate
 is a lower bound for each, and whose delay is their sum.
@@ -87,15 +87,6 @@ def measure(rounds: int) -> dict[str, dict[str, float]]:
                 trips[name] += [editor.turn(0) for _ in range(ROUND_TRIPS)]
     direct = median(trips.pop("direct"))
     return {
-        "forwarding: messages a second": {name: median(samples) for name, samples in rates.items()},
-        "forwarding: microseconds added to a round trip": {
-            name: (median(samples) - direct) * 1e6 for name, samples in trips.items()
-        },
+        "messages a second": {name: median(samples) for name, samples in rates.items()},
+        "added to a round trip (µs)": {name: (median(samples) - direct) * 1e6 for name, samples in trips.items()},
     }
-
-
-if __name__ == "__main__":
-    for row, figures in measure(int(sys.argv[1]) if sys.argv[1:] else 5).items():
-        print(row)
-        for contender, figure in figures.items():
-            print(f"  {contender:28}{figure:12,.0f}")

@@ -2,7 +2,6 @@
 
 import statistics
 import subprocess
-import sys
 from contextlib import ExitStack, contextmanager
 
 from benchmarks.stdio import INPUTS, READS, STREAM, WORKLOADS
@@ -43,9 +42,3 @@ def measure(rounds: int) -> dict[str, dict[str, float]]:
                     name: statistics.median(sample[name] for sample in samples) for name in runners
                 }
     return rows
-
-
-if __name__ == "__main__":
-    from benchmarks import report
-
-    print(report.table(measure(int(sys.argv[1]) if sys.argv[1:] else 5)))

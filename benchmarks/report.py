@@ -17,6 +17,9 @@ TARGETS = {
     "rpc over WebSocket": {"python": 2},
     "rpc over HTTP": {"python": 1.5},
     "pydantic flavour, stream": {"python": 2},
+    "write-once, v1 prompt": {"stubs": 0.7},
+    "write-once, v2 prompt": {"stubs": 0.7},
+    "write-once, v2 stream": {"stubs": 0.7},
     "write-once, start-up (ms)": {"python": 5},
 }
 
@@ -45,7 +48,7 @@ def _number(value):
 
 def _verdict(row, figures, other):
     times, target = ratio(row, figures, other), TARGETS.get(row, {}).get(other)
-    text = f"{times:.2f}x" if times < 2 else f"{times:.1f}x"
+    text = f"{times:.2f}x" if times < 2 else f"{times:.1f}x" if times < 20 else f"{times:.0f}x"
     return text if target is None else f"{text} (target {target}{'' if times >= target else ', missed'})"
 
 
