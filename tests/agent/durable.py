@@ -122,6 +122,31 @@ class SessionsOnSql(SessionsOnAStore):
             refusal = await later.refusal("session/resume", sessionId=wire.session, cwd=CWD)
             assert "saved state does not fit" in refusal.message
 
+    @on_asyncio
+    @pytest.mark.parametrize(("spoilt", "logged"), [({"tag": "a"}, "would not load again"), ({"n": 1}, "KeyError")])
+    async def test_state_that_cannot_load_does_not_block_a_takeover(self, store, caplog, spoilt, logged):
+        class Tag(str):
+            pass
+
+        @dataclass
+        class State:
+            tag: Tag | None = None
+            n: int = 0
+
+            def __post_init__(self):
+                if self.n:
+                    raise KeyError(self.n)
+
+        async def spoil(turn):
+            vars(turn.session.state).update(spoilt)
+            await turn.say("said")
+
+        agent = agent_of(spoil, store=store, state=State)
+        async with talking(agent, 2) as first, talking(agent, 2, session=False) as second:
+            await first.turn("go", {"code": -32603, "message": "Internal error"})
+            assert said(await second.load(first.session)) == "said"
+        assert logged in caplog.text
+
     async def test_a_save_of_unknown_outcome_can_be_repeated(self, store):
         record = SessionRecord(id="s", owner=None, writer="w", cwd="/")
         await store.create(record)

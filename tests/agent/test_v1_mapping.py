@@ -3,8 +3,8 @@
 import pytest
 
 from acpgen import v2
-from acpgen.rpc import CapabilityError, UsageError, codec
-from tests.agent.wire import agent_of, of_kind, talking, text
+from acpgen.rpc import CapabilityError, Limits, UsageError, codec
+from tests.agent.wire import agent_of, of_kind, said, statuses, talking, text
 
 pytestmark = pytest.mark.anyio
 
@@ -92,6 +92,35 @@ async def test_refused_in_v1_and_left_out_of_its_replay_but_exact_in_v2(given, c
         assert "ACP v1 cannot express" in (await old.turn("go"))[-1]["content"]["text"]
         assert (await new.turn("go"))[2:-1] == given
         await old.load(new.session)
+    assert "left an update out of a replay" in caplog.text
+
+
+async def test_tool_output_past_the_message_limit_keeps_its_end(caplog):
+    lines = [text(f"{number:500}") for number in range(40)]
+
+    async def chatter(turn):
+        async with turn.tool("T") as tool:
+            for line in lines:
+                await tool.output(line["text"])
+
+    async with talking(agent_of(chatter), 1, limits=Limits(max_message_bytes=10_000)) as wire:
+        for updates in (await wire.turn("go"), await wire.load()):
+            assert statuses(updates)[-1] == "completed"
+            shown = [each["content"] for each in of_kind(updates, "tool_call_update") if "content" in each][-1]
+            assert [item["content"] for item in shown][-4:] == lines[-4:]
+    assert "the start of a tool call's content" in caplog.text
+
+
+async def test_a_diff_whose_patch_is_too_large_is_left_out_of_a_replay(caplog):
+    async def edit(turn):
+        async with turn.tool("T") as tool:
+            await tool.diff("a", None, "\n" * 4000)
+        await turn.say("done")
+
+    agent, limits = agent_of(edit), Limits(max_message_bytes=10_000)
+    async with talking(agent, 1, limits=limits) as old, talking(agent, 2, limits=limits) as new:
+        await old.turn("go")
+        assert said(await new.load(old.session)) == "done"
     assert "left an update out of a replay" in caplog.text
 
 

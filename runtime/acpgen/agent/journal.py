@@ -15,7 +15,7 @@ from acpgen import v2
 from acpgen.agent.store import Entry, SessionLost, SessionRecord, Store
 from acpgen.agent.tool import Edit
 from acpgen.rpc import codec
-from acpgen.rpc.errors import DecodeError, EncodeError, LimitError
+from acpgen.rpc.errors import DecodeError, EncodeError, LimitError, UsageError
 from acpgen.rpc.limits import MIB
 from acpgen.rpc.log import log
 
@@ -125,9 +125,8 @@ class Journal:
         elif (frozen := codec.encode(state)) != (self._state or b"{}"):
             try:
                 codec.decode(frozen, hint)
-            except (DecodeError, NotImplementedError) as error:
-                cause = str(error) or "a field's type cannot be made from JSON"
-                raise EncodeError(f"the session's state would not load again as {hint.__name__}: {cause}") from None
+            except (DecodeError, UsageError) as error:
+                raise EncodeError(f"the session's state would not load again as {hint.__name__}: {error}") from None
             self._state = frozen
 
     async def save(self, prompt: Entry | None = None) -> None:

@@ -17,7 +17,7 @@ from acpgen.agent.tool import FINAL
 from acpgen.agent.turns import Turns
 from acpgen.agent.voice import Voice
 from acpgen.rpc import codec
-from acpgen.rpc.errors import CapabilityError, DecodeError, EncodeError, UsageError
+from acpgen.rpc.errors import CapabilityError, DecodeError, LimitError, UsageError
 from acpgen.rpc.log import log, log_failure
 
 if TYPE_CHECKING:
@@ -199,12 +199,10 @@ class Live:
     async def _replay(self, voice: Voice, length: int) -> None:
         async def tell(update: Update) -> None:
             try:
-                messages = voice.translate(update)
-            except CapabilityError as error:
-                log.warning("left an update out of a replay: %s", error)
-            else:
-                for message in messages:
+                for message in voice.translate(update):
                     await self.connection.notify(voice.method, message)
+            except (CapabilityError, LimitError) as error:
+                log.warning("left an update out of a replay: %s", error)
 
         begun: set[tuple[type, str]] = set()
         unfinished: set[str] = set()
@@ -298,7 +296,7 @@ class Live:
         """The last save of a session. If the state cannot be kept, the history still is."""
         try:
             self.journal.keep_state(self.session.state, self.declared.state)
-        except EncodeError as error:
+        except Exception as error:  # The class's own validators may raise anything.
             log_failure("saving a session's state", error)
         if self.journal.unsaved and not self.lost:
             with suppress(SessionLost):
@@ -310,7 +308,7 @@ def _thawed(saved: Any, declared: Declared) -> Any:
         return declared.state()
     try:
         return codec.decode(saved, declared.state) if declared.store.durable else saved
-    except DecodeError as error:
+    except (DecodeError, UsageError) as error:
         log.error("a session's saved state does not fit %s: %s", declared.state.__name__, error)
         raise StoreError("The session's saved state does not fit this version of the agent") from None
 

@@ -75,6 +75,8 @@ class V1Voice(Voice):
         self._tools: dict[str, _Shown | None] = {}
         """None once the content is forgotten, after the turn in which the call ended."""
         self._ended: list[str] = []
+        self._room = live.connection.limits.max_message_bytes // 2
+        """For a call's content, which shares one message with its other fields."""
         self._behind: dict[str, _Shown] = {}
         self._catching_up = False
         self._usage: dict[str, Any] = {}
@@ -173,8 +175,11 @@ class V1Voice(Voice):
     def _append(self, call_id: str, item: v1.ToolCallContent) -> Messages:
         if (shown := self._tools.get(call_id)) is None:
             raise cannot_express("content for a tool call that has not begun, or that ended in an earlier turn")
+        shown.size = shown.size or len(codec.encode(shown.items))  # Content that was sent whole is measured only now.
         shown.items.append(item)
-        shown.size += len(codec.encode(item))
+        shown.size += len(codec.encode(item)) + 1
+        if shown.size > self._room and len(shown.items) > 1:
+            self._drop_oldest(shown)
         if shown.size <= _ALWAYS_RESENT or shown.size >= 2 * shown.sent_size:
             self._behind.pop(call_id, None)
             return self._wrap(v1.ToolCallUpdate(tool_call_id=call_id, content=self._catch_up(shown)))
@@ -183,6 +188,15 @@ class V1Voice(Voice):
             self._catching_up = True
             self._live.connection.start_soon(self._catch_up_later, _PAUSE + shown.size / MIB)
         return ()
+
+    def _drop_oldest(self, shown: _Shown) -> None:
+        """Keep the last item and half of the room, so that this is seldom needed."""
+        self._warn("the start of a tool call's content, which has passed half of Limits.max_message_bytes")
+        count = 0
+        while shown.size > self._room // 2 and count < len(shown.items) - 1:
+            shown.size -= len(codec.encode(shown.items[count])) + 1
+            count += 1
+        del shown.items[:count]
 
     def _catch_up(self, shown: _Shown) -> list[v1.ToolCallContent]:
         shown.sent_size = shown.size
