@@ -170,6 +170,18 @@ async def test_sign_in_guards_sessions_on_each_connection(version, caplog):
     assert "a secret" not in str(wire.log) + caplog.text
 
 
+async def test_a_logins_chosen_error_passes_through_its_task_group():
+    agent = agent_of(hello)
+
+    @agent.login("key", "Key")
+    async def expired(peer):
+        async with anyio.create_task_group():
+            raise RpcError(7, "The key has expired")
+
+    async with talking(agent, 2, session=False) as wire:
+        assert (await wire.refusal("auth/login", methodId="key")).message == "The key has expired"
+
+
 async def test_a_terminal_login_is_listed_only_for_clients_that_can_run_it(version):
     agent, stored = agent_of(hello), []
     agent.terminal_login("cli", "Sign in", args=["--login"], env={"A": "b"})

@@ -364,6 +364,8 @@ async def test_forms_and_pages_need_the_clients_support(version):
     async def ask(turn):
         with pytest.raises(UsageError, match="cannot ask for 'answer'"):
             await turn.ask("Well?", list[int])
+        with pytest.raises(UsageError, match=r"cannot ask for .*PurePosixPath"):
+            await turn.ask("Well?", PurePosixPath)
         if turn.can("visit"):
             async with turn.visit("Sign in", "https://example.com/") as agreed:
                 await turn.say(str(agreed))

@@ -28,7 +28,10 @@ class Form(Generic[T]):
     def __init__(self, hint: type[T]) -> None:
         self._hint: Any = hint
         pydantic_schema = getattr(hint, "model_json_schema", None)
-        whole = pydantic_schema() if pydantic_schema else msgspec.json.schema(hint)
+        try:
+            whole = pydantic_schema() if pydantic_schema else msgspec.json.schema(hint)
+        except TypeError:
+            raise _cannot_ask(hint) from None
         self._definitions = whole.pop("$defs", {})
         whole = self._resolve(whole)
         self._single = "properties" not in whole
@@ -63,7 +66,11 @@ class Form(Generic[T]):
             return field | {"type": "string"}
         if field.get("type") in _SCALARS and "enum" not in field:
             return field
-        raise UsageError(f"a form cannot ask for {name!r}: use str, int, float, bool, or a Literal or list of one")
+        raise _cannot_ask(name)
+
+
+def _cannot_ask(what: object) -> UsageError:
+    return UsageError(f"a form cannot ask for {what!r}: use str, int, float, bool, or a Literal or list of one")
 
 
 def _choices(schema: dict[str, Any]) -> list[str]:

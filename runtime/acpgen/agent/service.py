@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from acpgen.agent.declared import Declared
 from acpgen.agent.peer import Peer
-from acpgen.rpc.errors import Code, RemoteError, RpcError, UsageError
+from acpgen.rpc.errors import Code, RemoteError, RpcError, UsageError, ungrouped
 from acpgen.rpc.handler import Route
 from acpgen.rpc.log import log_failure
 
@@ -63,7 +63,8 @@ class Service:
         if login is None or login.function is None:  # CAP-4
             raise invalid("methodId is not a method that the agent signs in with")
         try:
-            succeeded = await login.function(self.peer)
+            with ungrouped():
+                succeeded = await login.function(self.peer)
             if not isinstance(succeeded, bool):
                 raise UsageError("a login function must return True or False")
         except Exception as error:

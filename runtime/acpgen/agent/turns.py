@@ -24,6 +24,7 @@ from acpgen.rpc.errors import (
     RemoteError,
     RpcError,
     UsageError,
+    lone,
 )
 from acpgen.rpc.jobs import Job, handling
 from acpgen.rpc.log import log_failure
@@ -39,8 +40,7 @@ _COMMAND = re.compile(r"/(\S+)\s*")
 
 def as_reply(what: str, error: BaseException) -> RpcError:
     """What the client may learn of a failure: an `RpcError` that the agent chose to raise, and otherwise nothing."""
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
+    error = lone(error)
     if isinstance(error, RpcError) and not isinstance(error, RemoteError):
         try:
             codec.encode(error.data)
