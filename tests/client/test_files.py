@@ -128,3 +128,17 @@ async def test_a_loop_of_links_does_not_hide_a_link_that_leads_out(tmp_path):
     (work / "out").symlink_to(tmp_path)
     async with wired(1, setup={"cwd": work}, files=Buffers()) as (wire, _):
         assert (await read(wire, f"{work}/loop/../out/secret"))["code"] == -32602
+
+
+async def test_a_subagent_loses_a_folder_that_a_resume_leaves_out(tmp_path):
+    (file := tmp_path / "file").write_text("text")
+    hello = {"agentCapabilities": {"sessionCapabilities": {"additionalDirectories": {}, "resume": {}}}}
+    setup = {"cwd": tmp_path / "work", "additional_directories": [tmp_path]}
+    async with wired(1, hello, setup=setup, files=True) as (wire, session):
+        await wire.update("subagent_update", sessionId="child")
+        await wire.settle()
+        assert await read(wire, file, sessionId="child") == "text"
+        resumed = wire.soon(session.agent.resume_session, "s", tmp_path / "work", replay=False)
+        await wire.reply(await wire.expect("session/resume"))
+        await resumed()
+        assert "outside" in (await read(wire, file, sessionId="child"))["message"]

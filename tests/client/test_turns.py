@@ -359,6 +359,28 @@ async def test_reconnect_resumes_with_history_and_repeats_no_prompt(protocol):
         assert (script.prompts, session.interrupted) == (["first", "second", "third"], None)
 
 
+async def test_an_unsent_prompt_is_not_mistaken_for_an_earlier_one_that_was_cut_off(protocol):
+    async def cut_when_cancelled(turn):
+        try:
+            await anyio.sleep_forever()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await turn.client.connection.transport.aclose()
+
+    async with checked(ScriptedAgent(Disconnect(), ["part", cut_when_cancelled]), protocol=protocol) as agent:
+        session = await agent.new_session()
+        for words, cut_off in [("first", True), ("unsent", False)]:
+            with pytest.raises(ConnectionClosed):
+                await session.prompt(words)
+            assert (session.interrupted is not None) == cut_off
+        await agent.reconnect()
+        async for _ in session.stream("left early"):
+            break
+        with pytest.raises(ConnectionClosed):
+            await session.prompt("unsent")
+        assert session.interrupted is None
+
+
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("scheme", ["http", "ws"])
 async def test_a_url_is_reached_again_after_its_server_restarts(protocol, scheme):

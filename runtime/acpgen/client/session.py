@@ -78,7 +78,8 @@ class Session:
     @property
     def folders(self) -> Sequence[str]:
         """The working directory and the additional ones that the user gave. An agent cannot widen these."""
-        return [self._setup.cwd, *self._setup.additional_directories]
+        setup = self._root()._setup
+        return [setup.cwd, *setup.additional_directories]
 
     # Turns
 
@@ -134,6 +135,10 @@ class Session:
             raise UsageError("only history shows whether a repeated prompt has run: resume with replay=True")
 
     def _start(self, prompt: Prompt, backlog: Backlog | None = None) -> Run:
+        # If this prompt is never sent, `retry` must not answer it with an older one's turn. But a task that is
+        # reconnecting has yet to look at its own.
+        if prompt is not self.interrupted and not self.agent._reconnecting.locked():
+            self.interrupted = None
         self._require_open("prompt")
         if type(handling.get()) is Note and anyio.get_current_task().id == self.agent._listening_task:
             raise UsageError("on_update cannot wait for a turn, whose updates wait for it; start a task instead")

@@ -71,7 +71,7 @@ class Run:
         self.changes: Changes = {}
         self.endings: list[tuple[v2.IdleStateUpdate, Changes]] = []
         """Each stretch of work that has ended since the prompt was sent (TURN-7)."""
-        self.sent = self.cancelled = self.done = False
+        self.sent = self.cancelled = self.done = self._abandoned = False
         self._turn: Turn | None = None
         self._error: BaseException | None = None
         self._scope = anyio.CancelScope()
@@ -105,6 +105,7 @@ class Run:
         """Cancel without waiting. The turn will raise `error`, if one is given."""
         self._error = self._error or error
         if not self.done and not self.cancelled and not self.connection.error:
+            self._abandoned = True
             self.mark_cancelled()
             if self.sent:
                 self.connection.spawn(self._send_cancel)
@@ -145,7 +146,7 @@ class Run:
                 self._turn = self._cut_short()
         except Exception as error:
             self._error = self._error or session.agent._explained(error)
-            if isinstance(error, ConnectionClosed) and self.sent:
+            if isinstance(error, ConnectionClosed) and self.sent and not self._abandoned:
                 session.interrupted, self.prompt.repeatable = self.prompt, True
         finally:
             if self.sent:
