@@ -77,6 +77,16 @@ DRAW = record({"shape": ref("Shape"), "label": TEXT}, ["shape"])
         ),
         ({}, {"Colour": TEXT}, "removed Colour: Literal['red']"),
         ({}, method("shape/draw", "both", "Draw", DRAW), "changed shape_draw: side 'client' -> 'both'"),
+        (
+            {},
+            method("shape/draw", "client", "Draw", DRAW | {"additionalProperties": True}),
+            "BREAKING changed shape_draw: a call now takes the params object, not keywords",
+        ),
+        (
+            {"Pen": record({"ink": TEXT})},
+            {"Pen": record({"ink": TEXT}), "Case": record({"pen": ref("Pen") | {"default": {}}})},
+            "BREAKING changed Pen: now frozen",
+        ),
         ({"Id": TEXT}, {"Id": {"type": ["string", "null"]}}, "BREAKING added Id: None"),
         ({"Id": TEXT}, {"Id": {"type": ["string", "integer"]}}, "BREAKING added Id: int"),
         (

@@ -32,6 +32,7 @@ AWKWARD = small(
     ),
     method("call", "both", "Call", record(description=PAYLOAD)),
     method("_call", "client", "OtherCall", record()),
+    method("Initialize", "agent", "Rival", record(), record()),
     method(PAYLOAD, "client", "Odd", record()),
     {
         "Shape": {
@@ -98,6 +99,10 @@ def test_schema_text_stays_text(awkward):
     assert PAYLOAD in [each.name for each in awkward.BINDINGS.methods]
 
 
+def test_an_extension_takes_no_name_from_the_protocol(awkward):
+    assert (awkward.methods.INITIALIZE.name, awkward.methods.INITIALIZE_.name) == ("initialize", "Initialize")
+
+
 def test_a_type_hides_no_builtin(awkward):
     assert isinstance(codec.decode(b'{"warning":{}}', awkward.TreeNode).warning, awkward.Warning_)
 
@@ -160,6 +165,16 @@ def test_awkward_bindings_type_check(awkward_folder):
         (record({"a": {"enum": [2**70]}}), "constant"),
         (record({"a": {"const": "\ud800"}}), "constant"),
         (record({"a": TEXT | {"minLength": -1}}), "negative"),
+        ({"type": "array", "items": False}, "nothing can match"),
+        (record(unevaluatedProperties=TEXT), "unevaluatedProperties"),
+        (record({"a": {"type": "object", "required": ["b"]}}), "'required'"),
+        (record({"a": {"minimum": 3}}), "'minimum' is not supported without a type"),
+        ({"anyOf": [TEXT, {"type": "null"}], "maxLength": 3}, "'maxLength' is not supported beside a union"),
+        ({"anyOf": [TEXT, {"type": "null"}], "enum": ["a"]}, "'enum'"),
+        ({"type": "array", "x-deserialize-skip-invalid-items": True}, "except on a property"),
+        (record({"a": {"anyOf": [TEXT | {"x-deserialize-default-on-error": True}]}}), "except on a property"),
+        ({"allOf": [record({"a": {"const": tag}}, ["a"]) for tag in "xy"]}, "different values"),
+        (record({"a": TEXT}, **{"if": record({"a": TEXT}), "then": {"required": ["b"]}}), "'if' must require 'a'"),
         (5, "not a schema"),
     ],
 )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from acpgen.codegen import python
+from acpgen.codegen import python, stubs
 from acpgen.codegen.model import (
     Alias,
     Api,
@@ -121,12 +121,17 @@ def _rules(api: Api, cls: Class) -> set[str]:
 class _Comparison:
     def __init__(self, old: Api, new: Api) -> None:
         self.old, self.new = old, new
+        self.frozen_before, self.frozen_now = python.frozen(old), python.frozen(new)
 
     def method(self, old: Method, new: Method) -> Iterator[Change]:
         for part in ("wire", "side", "params", "result"):
             if (before := getattr(old, part)) != (after := getattr(new, part)):
                 widened = part == "side" and before in ("agent", "client") and after == "both"
                 yield Change("Methods", "changed", f"{new.name}: {part} {before!a} -> {after!a}", not widened)
+        whole = stubs.keyword_fields(self.new, new) is None
+        if whole != (stubs.keyword_fields(self.old, old) is None):
+            form = "the params object, not keywords" if whole else "keywords, not the params object"
+            yield Change("Methods", "changed", f"{new.name}: a call now takes {form}", True)
         for gate in new.gates:
             if gate.when is None and gate not in old.gates:
                 yield Change("Methods", "changed", f"{new.name}: now needs {gate.needs}")
@@ -172,6 +177,8 @@ class _Comparison:
             yield Change("Types", "changed", f"{new.name}: tags {old.constants!a} -> {new.constants!a}", True)
         if old.open != new.open:
             yield Change("Types", "changed", f"{new.name}: `extra` {'added' if new.open else 'removed'}", old.open)
+        if (frozen := new.name in self.frozen_now) != (old.name in self.frozen_before):
+            yield Change("Types", "changed", f"{new.name}: {'now' if frozen else 'no longer'} frozen", frozen)
         before, after = _rules(self.old, old), _rules(self.new, new)
         yield from (Change("Types", "changed", f"{new.name}: now {rule}", True) for rule in sorted(after - before))
         yield from (Change("Types", "changed", f"{new.name}: no longer {rule}") for rule in sorted(before - after))

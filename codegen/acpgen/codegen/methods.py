@@ -1,7 +1,7 @@
 """Finds a schema's methods, from its `x-methods` table and from the `x-method` of each definition."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from acpgen.codegen import names, schema
 from acpgen.codegen.model import GenerateError, Method
@@ -12,7 +12,8 @@ _ROLES = {"Request": "request", "Response": "result", "Notification": "notificat
 Roles = dict[tuple[str, str], dict[str, str]]
 
 
-def find(root: Node, nodes: Mapping[str, Node], types: Mapping[str, str]) -> list[Method]:
+def find(root: Node, nodes: Mapping[str, Node], types: Mapping[str, str], known: Container[str]) -> list[Method]:
+    """`known` holds the wire names that are surely the protocol's own."""
     table: Roles = defaultdict(dict)
     for side, wire, role, name in listed(root):
         if name not in nodes:
@@ -39,7 +40,7 @@ def find(root: Node, nodes: Mapping[str, Node], types: Mapping[str, str]) -> lis
                 result = types[roles["result"]] if role == "request" else None
                 summary = nodes[roles[role]].get("description", "")
                 methods.append(Method(wire, side, types[roles[role]], result, summary=summary))
-    return _named(methods)
+    return _named(methods, known)
 
 
 def listed(root: Node) -> Iterator[tuple[str, str, str, str]]:
@@ -55,7 +56,7 @@ def listed(root: Node) -> Iterator[tuple[str, str, str, str]]:
         raise GenerateError("x-methods must map sides to methods, and those to references") from None
 
 
-def _named(found: list[Method]) -> list[Method]:
+def _named(found: list[Method], known: Container[str]) -> list[Method]:
     """Join what both sides handle alike, and name each method after its wire name."""
     methods: dict[tuple[str, str, str | None], Method] = {}
     for method in found:
@@ -65,7 +66,7 @@ def _named(found: list[Method]) -> list[Method]:
     requests = Counter(method.wire for method in methods.values() if method.result)
     taken: set[str] = set()
     # The protocol's own methods come before extensions that would have the same name.
-    for method in sorted(methods.values(), key=lambda method: (method.wire.startswith("_"), method.wire)):
+    for method in sorted(methods.values(), key=lambda m: (m.wire not in known, m.wire.startswith("_"), m.wire)):
         suffix = "_notification" if method.result is None and requests[method.wire] else ""
         method.name = names.free(names.snake(method.wire) + suffix, names.RESERVED_METHODS, taken)
         taken.add(method.name)

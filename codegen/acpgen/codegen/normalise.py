@@ -35,6 +35,7 @@ def normalise(root: schema.Node, version: int, overlay: Overlay | None = None) -
             if not isinstance(node, dict) and node is not True:
                 raise GenerateError("it is not a schema")
             nodes[name] = schema.rewrite({} if node is True else node, schema.vet)
+            schema.refuse(nodes[name], schema.REPAIRS, "except on a property")
             if schema.is_any_json(name, nodes[name]):
                 nodes[name] = {key: value for key, value in nodes[name].items() if key not in schema.UNIONS}
     defs = Definitions(dict(nodes))
@@ -48,7 +49,7 @@ def normalise(root: schema.Node, version: int, overlay: Overlay | None = None) -
     api.definitions = {name: api.definitions[name] for name in nodes}
     _settle_fields(api)
     _order(api)
-    api.methods = methods.find(root, nodes, api.definitions)
+    api.methods = methods.find(root, nodes, api.definitions, overlay.summaries)
     overlay.apply(api, {*nodes, *classes, *aliases})
     return api
 

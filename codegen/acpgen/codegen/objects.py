@@ -230,6 +230,9 @@ class Objects:
         ):
             raise GenerateError("if/then is supported only where one member's value makes others required")
         [(key, when)] = test["properties"].items()
+        tested = {*test.get("required", ())}
+        if tested - {key} or key not in {*tested, *node.get("required", ())}:
+            raise GenerateError(f"'if' must require {key!r}, the member that it tests, and no other")
         return tuple(
             Condition(
                 key,
@@ -258,6 +261,8 @@ def _patch(field: Field) -> Field:
 
 def _merge(outer: Class, inner: Class, name: str) -> Class:
     constants = outer.constants | inner.constants
+    if key := next((key for key, value in outer.constants.items() if constants[key] != value), None):
+        raise GenerateError(f"two of its parts give {key!r} different values")
     fields = dict(outer.fields)
     for wire, field in inner.fields.items():
         other = fields.get(wire, field)

@@ -41,6 +41,10 @@ class Overlay:
     def names(self) -> dict[str, str]:
         return dict(self.facts.get("names", {}))
 
+    @property
+    def summaries(self) -> dict[str, list[str]]:
+        return dict(self.facts.get("summaries", {}))
+
     def apply(self, api: Api, types: Collection[str]) -> None:
         def found(kind: str, wires: Collection[str]) -> list[Method]:
             api.unmatched += [f"{kind} {wire}" for wire in wires if all(m.wire != wire for m in api.methods)]
@@ -48,9 +52,8 @@ class Overlay:
 
         listed = [*self.patches, *self.closed, *self.empty, *self.names]
         api.unmatched += [f"type {name}" for name in listed if name not in types]
-        summaries = self.facts.get("summaries", {})
-        for method in found("summary of", summaries):
-            summary, page = summaries[method.wire]
+        for method in found("summary of", self.summaries):
+            summary, page = self.summaries[method.wire]
             method.summary = method.summary or summary
             method.link = self.facts["spec"] + page if page and "spec" in self.facts else ""
         for method in found("urgent", self.facts.get("urgent", ())):

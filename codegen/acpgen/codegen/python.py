@@ -98,6 +98,12 @@ def shared_default(api: Api, field: Field) -> Class | None:
     return api.only_class(field.type) if field.default == {} else None
 
 
+def frozen(api: Api) -> set[str]:
+    """The classes that cannot be changed, because an instance is shared as a default."""
+    defaults = (shared_default(api, field) for cls in api.classes.values() for field in cls.fields.values())
+    return {cls.name for cls in defaults if cls}
+
+
 def is_filled(field: Field) -> bool:
     """Whether a field's default is a list or map with something in it."""
     return isinstance(field.default, list | dict) and bool(field.default)

@@ -16,6 +16,7 @@ _LISTS = ("allOf", *UNIONS)
 _SINGLE = ("items", "additionalProperties", "unevaluatedProperties", "not", "propertyNames", "if", "then", "else")
 BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 LENGTHS = ("minLength", "maxLength", "minItems", "maxItems")
+REPAIRS = tuple(f"x-deserialize-{rule}" for rule in ("default-on-error", "skip-invalid-items", "default-on-null"))
 _SHAPING = {"$ref", "type", "const", "enum", "properties", "required", "items", "additionalProperties", *_LISTS}
 
 # Every keyword that is understood, and what it must hold. Any other stops generation.
@@ -29,7 +30,7 @@ _KEYWORDS: dict[str, Any] = {
     **dict.fromkeys(("contentEncoding", "contentMediaType", "x-method", "x-side"), str),
     **dict.fromkeys(("required", "enum", "examples"), list),
     **dict.fromkeys(("deprecated", "readOnly", "writeOnly", "x-docs-ignore"), bool),
-    **{f"x-deserialize-{rule}": bool for rule in ("default-on-error", "skip-invalid-items", "default-on-null")},
+    **dict.fromkeys(REPAIRS, bool),
     "type": str | list,
     "const": str | int | None,
     "default": object,
@@ -84,17 +85,22 @@ def vet(node: Node) -> Node:
             raise GenerateError(f"the constant {value!r} is not supported")
     if node.get("propertyNames") == {"type": "string"}:
         del node["propertyNames"]
-    if node.get("additionalProperties") == {}:
-        node["additionalProperties"] = True
+    node.update({key: True for key in ("additionalProperties", "unevaluatedProperties") if node.get(key) == {}})
+    if isinstance(node.get("unevaluatedProperties"), dict):
+        raise GenerateError("typed unevaluatedProperties are not supported")
     if kinds(node) not in ([], ["object"]):
         for variant in variants(node):
             if isinstance(variant, dict) and is_unconstrained(variant):
                 variant["type"] = node["type"]
     if "properties" in node:
         node["properties"] = {name: {} if child is True else child for name, child in node["properties"].items()}
-    children = [*node.get("properties", {}).values(), *(child for key in _LISTS for child in node.get(key, ()))]
-    if not all(isinstance(child, dict) for child in children) or any(node.get(key) == [] for key in (*_LISTS, "enum")):
+    parts = [child for key in _LISTS for child in node.get(key, ())]
+    children = [*node.get("properties", {}).values(), *parts]
+    hopeless = node.get("items") is False or any(node.get(key) == [] for key in (*_LISTS, "enum"))
+    if hopeless or not all(isinstance(child, dict) for child in children):
         raise GenerateError("a schema that nothing can match is not supported")
+    for child in [*parts, *(node[key] for key in _SINGLE if isinstance(node.get(key), dict))]:
+        refuse(child, REPAIRS, "except on a property")
     if not all(isinstance(name, str) for name in [*node.get("required", ()), *kinds(node)]):
         raise GenerateError("'required' and 'type' must hold strings")
     for key, fits in (("x-state", _is_effect), ("x-scope", lambda path: isinstance(path, str))):
@@ -103,6 +109,13 @@ def vet(node: Node) -> Node:
     if all(key in node for key in UNIONS):
         raise GenerateError("anyOf beside oneOf is not supported")
     return node
+
+
+def refuse(node: Node, keywords: tuple[str, ...], where: str) -> None:
+    """Stop at a known keyword in a place where it would have no effect on the bindings."""
+    for keyword in keywords:
+        if keyword in node:
+            raise GenerateError(f"{keyword!r} is not supported {where}")
 
 
 def is_portable(value: object) -> bool:

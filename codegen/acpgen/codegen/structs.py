@@ -25,8 +25,7 @@ class Structs:
     def __init__(self, api: Api) -> None:
         self.api = api
         self.bases = {cls.base for cls in api.classes.values() if cls.base}
-        defaults = (python.shared_default(api, field) for cls in api.classes.values() for field in cls.fields.values())
-        self.frozen = {cls.name for cls in defaults if cls}
+        self.frozen = python.frozen(api)
         self.native = {name for name, cls in api.classes.items() if self._plain(cls)}
         while lost := {name for name in self.native if not all(self._direct(f.type) for f in self._fields(name))}:
             self.native -= lost

@@ -30,6 +30,7 @@ _FORMATS: dict[str, dict[str, int]] = {
     "uint64": {"minimum": 0},
 }
 _OBJECT_RULES = ("not", "if", "then", "propertyNames")
+_LIMITS = (*schema.BOUNDS, *schema.LENGTHS, "pattern")
 
 
 class Definitions:
@@ -90,11 +91,11 @@ class Definitions:
 
     def type_of(self, node: Node, place: str) -> Type:
         if ref := schema.only_ref(node):
-            _refuse(node, (*_OBJECT_RULES, *schema.BOUNDS, *schema.LENGTHS, "pattern"), "beside a reference")
+            schema.refuse(node, (*_OBJECT_RULES, *_LIMITS), "beside a reference")
             # At run time, `None | None` is an error.
             return NULL if schema.is_null(self[self.resolve(ref)]) else Named(ref)
         if self.is_any(node):
-            _refuse(node, _OBJECT_RULES, "without a type")
+            schema.refuse(node, (*_OBJECT_RULES, *_LIMITS), "without a type")
             return ANY
         if self.is_object(node) and (node.keys() & {"properties", "allOf", *schema.UNIONS}):
             return self.add(place, node)
@@ -116,12 +117,15 @@ class Definitions:
             raise GenerateError("allOf is supported only among objects")
         found: list[Type] = []
         if variants := schema.variants(node):
-            _refuse(node, (*_OBJECT_RULES, "properties"), "on a union that is not all objects")
+            shaping = ("properties", "required", "items", "const", "enum")
+            schema.refuse(node, (*_OBJECT_RULES, *shaping), "on a union that is not all objects")
             several = sum(not schema.is_null(variant) for variant in variants) > 1
             for variant in variants:
                 label = variant.get("title") or next(iter(schema.constants(variant).values()), "Value")
                 member = self.type_of(variant, place + names.pascal(str(label)) * several)
                 found += [member.item, NULL] if isinstance(member, Nullable) else [member]
+            if not all(isinstance(member, Choice) or member == NULL for member in found):
+                schema.refuse(node, _LIMITS, "beside a union; put it in the variant that it limits")
         elif "const" in node or "enum" in node:
             values = node["enum"] if "enum" in node else [node["const"]]
             if not all(isinstance(value, str | int | None) for value in values):
@@ -138,7 +142,8 @@ class Definitions:
     def _of_kind(self, kind: Any, node: Node, place: str) -> Type:
         if kind == "object" and "properties" in node:
             return self.add(place, {**node, "type": "object"})
-        _refuse(node, () if kind == "null" else _OBJECT_RULES, "except on an object with properties")
+        rules = (*_OBJECT_RULES, "required") if kind == "object" and node.get("required") else _OBJECT_RULES
+        schema.refuse(node, () if kind == "null" else rules, "except on an object with properties")
         if kind in ("object", "array"):
             inner = node.get("items" if kind == "array" else "additionalProperties")
             item = self.type_of(inner, f"{place}Item") if isinstance(inner, dict) else ANY
@@ -152,12 +157,6 @@ class Definitions:
         if kind in ("boolean", "null"):
             return Scalar(kind)
         raise GenerateError(f"the type {kind!r} is not supported")
-
-
-def _refuse(node: Node, keywords: tuple[str, ...], where: str) -> None:
-    for keyword in keywords:
-        if keyword in node:
-            raise GenerateError(f"{keyword!r} is not supported {where}")
 
 
 def _limits(node: Node, *keywords: str) -> Limits:
