@@ -50,6 +50,8 @@ def test_valid_values_round_trip_alike(package):
             assert schema.valid(name, sent), (name, sent)
             assert codec.decode(json.dumps(value), schema.type(name)) == codec.from_wire(sent, schema.type(name))
             codec.check(json.dumps(value), schema.type(name))
+            if hasattr(model := codec.from_wire(value, schema.type(name, ".pydantic")), "to_struct"):
+                assert model.to_struct() == codec.from_wire(value, schema.type(name)), (name, value)
     assert schema.drawn.union(schema.alone()) == schema.defs.keys()
 
 

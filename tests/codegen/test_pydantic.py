@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from importlib import import_module
+from types import MappingProxyType
 
 import pydantic
 import pytest
@@ -40,6 +41,23 @@ def test_conversions_both_ways():
 def test_constructors_get_no_leniency(fields):
     with pytest.raises(pydantic.ValidationError):
         models.TextContent(**fields)
+
+
+def test_a_dict_given_to_a_constructor_is_keywords_too():
+    link = {"type": "resource_link", "name": "n", "uri": "u"}
+    params = models.PromptRequest(session_id="s", prompt=[link | {"mime_type": "a/b"}])
+    assert params.model_dump()["prompt"] == [link | {"mimeType": "a/b"}]
+    for block in (link | {"annotations": 5}, link | {"mine_type": "a/b"}, {"type": "text"}):
+        with pytest.raises(pydantic.ValidationError):
+            models.PromptRequest(session_id="s", prompt=[block])
+
+
+def test_any_mapping_is_read_as_wire_json():
+    assert models.NewSessionResponse.model_validate(MappingProxyType({"sessionId": "s"})).session_id == "s"
+
+
+def test_a_repaired_value_converts_though_it_is_not_valid():
+    assert models.Diff.model_validate({"type": "diff", "changes": [5]}).to_struct() == v2.Diff(changes=[])
 
 
 def test_later_changes_are_sent():

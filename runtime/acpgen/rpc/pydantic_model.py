@@ -4,14 +4,14 @@ Each model has a twin of the same name among the msgspec types, and reads and wr
 flavours cannot differ on the wire.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, get_type_hints
 
 import msgspec
 
 from acpgen.rpc import codec
 from acpgen.rpc.errors import DecodeError, EncodeError, needs_extra
-from acpgen.rpc.foreign import generated_parts
+from acpgen.rpc.foreign import generated_parts, struct_fields
 from acpgen.rpc.structs import GENERATED, FrozenModel, OpenModel, layout, rules_of, sibling
 
 with needs_extra("pydantic"):
@@ -21,6 +21,7 @@ with needs_extra("pydantic"):
         GetJsonSchemaHandler,
         SerializationInfo,
         SerializerFunctionWrapHandler,
+        ValidationInfo,
         model_serializer,
         model_validator,
     )
@@ -28,10 +29,8 @@ with needs_extra("pydantic"):
 
 
 M = TypeVar("M", bound="PydanticModel")
-
-
-class _Keywords(dict[str, Any]):
-    """A constructor's arguments, which get none of the leniency that received JSON does (DEC-1)."""
+_BUILDING = object()
+"""Marks a constructor's arguments, at every depth. They get none of the leniency that received JSON does (DEC-1)."""
 
 
 class PydanticModel(BaseModel):
@@ -47,7 +46,7 @@ class PydanticModel(BaseModel):
     if not TYPE_CHECKING:
 
         def __init__(self, /, **fields):
-            self.__pydantic_validator__.validate_python(_Keywords(fields), self_instance=self)
+            self.__pydantic_validator__.validate_python(fields, self_instance=self, context=_BUILDING)
 
         __init__.__pydantic_base_init__ = True  # Or pydantic would call it for received JSON too.
 
@@ -84,10 +83,10 @@ class PydanticModel(BaseModel):
 
     def to_struct(self) -> Any:
         """Convert to the msgspec flavour."""
-        return codec.decode(codec.encode(self), self.acp_twin())
+        return self.acp_shallow(_as_structs)
 
-    def acp_shallow(self) -> Any:
-        """The twin, still holding any nested models. The encoder comes back for those."""
+    def acp_shallow(self, convert: Callable[[Any], Any] | None = None) -> Any:
+        """The twin. Without `convert` it still holds any nested models, and the encoder comes back for those."""
         plan = _PLANS.get(type(self)) or _plan(type(self))
         fields = self.__dict__.copy()
         for name in plan.not_sent:
@@ -98,12 +97,18 @@ class PydanticModel(BaseModel):
         for name, default in plan.shared.items():
             if name not in self.__pydantic_fields_set__ or fields[name] is plan.convert(default):
                 del fields[name]
-        return plan.twin(**fields)
+        return plan.twin(**(convert(fields) if convert else fields))
 
     @model_validator(mode="before")
     @classmethod
-    def _read_wire(cls, data: Any) -> Any:
-        if type(data) is _Keywords or not isinstance(data, dict):
+    def _read_wire(cls, data: Any, info: ValidationInfo) -> Any:
+        if info.context is _BUILDING:
+            if type(data) is dict:
+                for name, tags in (_PLANS.get(cls) or _plan(cls)).reserved:
+                    if data.get(name) in tags:
+                        raise ValueError(f"this {name} belongs to another variant")
+            return data
+        if not isinstance(data, Mapping):
             return data
         try:
             model = cls.from_struct(codec.decode(codec.encode(data), cls.acp_twin()))
@@ -157,6 +162,14 @@ class PydanticModel(BaseModel):
         return schema
 
 
+def _as_structs(value: Any) -> Any:
+    if isinstance(value, PydanticModel):
+        return value.to_struct()
+    if isinstance(value, list | tuple):
+        return [_as_structs(item) for item in value]
+    return {key: _as_structs(item) for key, item in value.items()} if isinstance(value, Mapping) else value
+
+
 def _generated(cls: type) -> type:
     return next(base for base in cls.__mro__ if base.__module__.endswith(".pydantic._models"))
 
@@ -188,6 +201,8 @@ class _Plan:
         known = {*struct.__struct_fields__, *["extra"] * issubclass(twin, OpenModel)}
         self.tag = {tag: struct.__struct_config__.tag} if tag else {}
         self.not_sent = [name for name in cls.__pydantic_fields__ if name not in known]
+        reserved = rules_of(twin)[0].reserved
+        self.reserved = [(name, reserved[wire]) for name, wire, _ in struct_fields(struct) if wire in reserved]
         self.patches = [name for name, default in defaults.items() if default is msgspec.UNSET]
         self.shared = {name: default for name, default in defaults.items() if isinstance(default, FrozenModel)}
         self.optional = [name for name, default in defaults.items() if default is None]
