@@ -25,7 +25,7 @@ _STREAMS_A_CLIENT = 80
 _ERROR_BYTES = 4096
 
 _ours = ContextVar("acpgen_request", default=False)
-# httpx2 logs each whole URL at INFO, and ours can hold a password or a token.
+# httpx2 logs each whole URL at INFO, and ours can hold a token.
 logging.getLogger("httpx2").addFilter(lambda record: not _ours.get())
 
 
@@ -48,7 +48,7 @@ class HttpSession:
         self._client = target.http_client or self._new_client()
         self._streams = {self._client: 0}
         url = httpx2.URL(target.url)
-        direct = target.http_client is None and not url.userinfo and (target.is_local or not getproxies())
+        direct = target.http_client is None and (target.is_local or not getproxies())
         self._express = Express(url, limits) if direct and url.scheme == "http" else None
 
     def _new_client(self) -> httpx2.AsyncClient:

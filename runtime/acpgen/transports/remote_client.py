@@ -2,6 +2,7 @@
 
 import re
 import urllib.request
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from email.message import Message
@@ -10,7 +11,7 @@ from http.cookiejar import CookieJar
 from ssl import SSLContext
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from acpgen.rpc.errors import ConnectionClosed, UsageError, needs_extra
 from acpgen.rpc.transport import Transport
@@ -52,9 +53,9 @@ class Target:
 
     @property
     def place(self) -> str:
-        """The URL without the parts that can hold secrets."""
+        """The URL without its query, which can hold secrets. `remote` has taken out any user information."""
         parts = urlsplit(self.url)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return f"{parts.scheme}://{parts.netloc}{parts.path}"
 
     @property
     def is_local(self) -> bool:
@@ -124,6 +125,9 @@ def remote(
     named = {name.lower(): value.strip() for name, value in (headers or {}).items()}
     if token is not None:
         named["authorization"] = f"Bearer {token.strip()}".strip()
+    if parts.username or parts.password:
+        credentials = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+        named.setdefault("authorization", f"Basic {b64encode(credentials).decode()}")
     for name, value in named.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch(r"[\t -~]*", value):
             raise UsageError(f"the header {name!r} has a character that HTTP does not allow")
@@ -132,7 +136,9 @@ def remote(
     if http_client is not None and (parts.scheme.startswith("ws") or ssl is not None or cookies is not None):
         raise UsageError("http_client= is for an http(s):// URL, and brings its own TLS settings and cookies")
     jar = http_client.cookies.jar if http_client else CookieJar() if cookies is None else cookies
-    target = Target(parts._replace(fragment="").geturl(), named, ssl, jar, http_client)
+    target = Target(
+        parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl(), named, ssl, jar, http_client
+    )
     with needs_extra("remote"):
         if parts.scheme.startswith("ws"):
             from acpgen.transports.ws_client import WebSocketClient

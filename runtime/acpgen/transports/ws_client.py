@@ -1,6 +1,7 @@
 """The dialling end of a WebSocket, on the `websockets` library's asyncio or trio client."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,9 @@ from acpgen.transports.ws_bounds import MAX_UNREAD_PONGS, read_less_at_once
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
+
+_quiet = logging.Logger("acpgen.websockets", logging.CRITICAL)
+"""The library logs a traceback when its socket is closed under it. Callers get each failure as `ConnectionClosed`."""
 
 
 class WebSocketClient(Transport):
@@ -63,6 +67,7 @@ class WebSocketClient(Transport):
         dialler = library.connect(
             target.url,
             additional_headers=headers,
+            logger=_quiet,
             compression=None,
             proxy=None if target.is_local else True,
             open_timeout=limits.initialize_timeout,
@@ -80,7 +85,16 @@ class WebSocketClient(Transport):
     def _make_socket(self, kind: Any, *args: Any, **options: Any) -> Any:
         """Take data frames as they are parsed: the library's queue would cost a wait and a decode for each."""
         socket = self._socket = kind(*args, **options)
-        process = socket.process_event
+        process, connect = socket.process_event, socket.protocol.connect
+
+        def without_host() -> Any:
+            """The library would send the caller's `Host` as well as its own."""
+            request = connect()
+            del request.headers["host"]
+            return request
+
+        if "host" in self._target.headers:
+            socket.protocol.connect = without_host
 
         def process_event(event: Any) -> None:
             if type(event) is Frame and event.opcode in DATA_OPCODES:
