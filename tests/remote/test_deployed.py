@@ -14,9 +14,9 @@ from starlette.routing import Mount
 from acpgen.agent import Agent
 from acpgen.client import connect
 from acpgen.rpc import ConnectionClosed, Limits, RemoteError
-from acpgen.server import Endpoint, Refused, django_view, listen
+from acpgen.server import Endpoint, Refused, django_view, django_websockets, listen
 from acpgen.transports import http2_repairs, remote
-from tests.remote.support import INITIALIZE, Bare, bare, http_client, until
+from tests.remote.support import INITIALIZE, Bare, bare, client_tls, http_client, server_tls, until
 from tests.support import raw_peer, request, response
 
 pytestmark = pytest.mark.anyio
@@ -205,3 +205,40 @@ async def test_a_redirect_says_what_to_check(anyio_backend):
         with pytest.raises(ConnectionClosed, match=r"307 Temporary Redirect: redirects are not followed.*slash"):
             async with connect(url):
                 pass
+
+
+@pytest.mark.parametrize("scheme", ["http", "ws"])
+@pytest.mark.parametrize(
+    ("user", "token", "sent"),
+    [("ann:p%40ss", None, "Basic YW5uOnBAc3M="), ("ann", None, "Basic YW5uOg=="), ("ann:x", "t", "Bearer t")],
+)
+async def test_the_callers_host_and_credentials_are_sent_once(scheme, user, token, sent):
+    seen = set()
+
+    def note(request):
+        seen.add((request.headers["host"], request.headers["authorization"]))
+        return "ann"
+
+    async with listen(Endpoint(agent, authenticate=note)) as listener:
+        url = f"{scheme}://{user}@127.0.0.1:{listener.port}/acp"
+        async with connect(remote(url, token=token, headers={"Host": "localhost"})) as connected:
+            await connected.new_session()
+    assert seen == {("localhost", sent)}
+
+
+async def test_django_takes_a_websocket_under_a_root_path():
+    async def project(scope, receive, send):
+        await send({"type": "http.response.start", "status": 403, "headers": []})
+        await send({"type": "http.response.body", "body": scope["type"].encode()})
+
+    ours, theirs = anyio.create_memory_object_stream(3)
+    scope = {
+        "type": "websocket",
+        "root_path": "/app",
+        "path": "/app/acp",
+        "extensions": {"websocket.http.response": {}},
+    }
+    with ours, theirs:
+        await ours.send({"type": "websocket.connect"})
+        await django_websockets(project, "/acp")(scope, theirs.receive, ours.send)
+        assert [theirs.receive_nowait().get("body") for _ in range(2)] == [None, b"http"]

@@ -134,6 +134,26 @@ async def test_a_request_about_a_session_that_the_client_cannot_know_takes_the_c
         assert (await events.next())["method"] == "fs/read_text_file"
 
 
+async def test_what_follows_a_closed_session_takes_the_connections_stream_until_it_is_loaded(rig):
+    client, agent = rig
+    async with client.events() as events:
+        await client.post(request("session/close", {"sessionId": "s"}), "s")
+        await agent.send(chunk("late"), notification("_x/end", {}))
+        assert await events.next() == chunk("late")
+        assert await events.next() == notification("_x/end", {})
+        await client.post(request("session/load", {"sessionId": "s"}, id=2), "s")
+        await agent.send(response(2, {}), chunk("live"), notification("_x/end", {}))
+        assert [await events.next(), await events.next()] == [response(2, {}), notification("_x/end", {})]
+
+
+async def test_a_refusals_own_header_replaces_ours_however_it_is_spelt():
+    def factory(request):
+        raise Refused(402, "{}", {"Content-Type": "application/json"})
+
+    async with bare(Endpoint(factory=factory)) as client:
+        assert (await client.post(INITIALIZE)).headers["content-type"] == "application/json"
+
+
 async def test_a_message_laid_out_over_lines_stays_one_event(rig):
     client, agent = rig
     await agent.send(b'{"method":\r\n\r\n"_x/y",\r"params":\n{}}', notification("_x/z", {}))
@@ -218,7 +238,7 @@ async def test_an_abandoned_connection_expires_but_one_with_a_reader_is_kept_ali
 
 
 def test_an_endpoint_needs_exactly_one_source_of_agents():
-    for agents, options in [((), {}), ((Plain,), {"factory": print}), ((object(),), {})]:
+    for agents, options in [((), {}), ((Plain,), {"factory": print}), ((object(),), {}), ((Plain(),), {})]:
         with pytest.raises(UsageError):
             Endpoint(*agents, **options)
 

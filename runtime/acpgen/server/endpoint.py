@@ -13,6 +13,7 @@ import anyio
 
 from acpgen import rpc
 from acpgen.rpc.errors import Code, ConnectionClosed, UsageError
+from acpgen.rpc.handler import Handler
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Transport
 from acpgen.server import asgi
@@ -64,6 +65,8 @@ class Endpoint:
     ) -> None:
         if bool(agents) + (factory is not None) + (handler is not None) != 1:
             raise UsageError("an Endpoint takes agents, or factory=, or handler=, and only one of them")
+        if any(isinstance(agent, Handler) for agent in agents):
+            raise UsageError("each connection needs an agent of its own; give the class, or make one in factory=")
         if agents:
             rpc.bindings_of(*agents)
         self.limits = limits or Limits()

@@ -48,7 +48,7 @@ class Refused(AcpError):
         super().__init__(status, reason)
         self.status = status
         self.reason = reason
-        self.headers = dict(headers or {})
+        self.headers = {name.lower(): value for name, value in (headers or {}).items()}
 
     def __str__(self) -> str:
         return f"{self.reason} ({self.status})"

@@ -47,8 +47,8 @@ class HttpLink(Link):
         self._replaying: set[str] = set()
         """Sessions that use the connection's stream until their load or resume is answered."""
         self._roots: dict[str, str] = {}
-        self._met: dict[str, None] = {}
-        """Sessions that the client knows of."""
+        self._met: dict[str, bool] = {}
+        """Sessions that the client knows of, and whether it still wants them."""
 
     async def run(self, handler: ConnectionHandler) -> None:
         try:
@@ -118,6 +118,9 @@ class HttpLink(Link):
                     remember(self._roots, child, session, self.limits.max_backlog)
         if session in self._replaying:
             return None
+        if self._met.get(session) is False and not self._has_reader(session):
+            # Nobody will open an ended session's stream, so its queue would hold a place for good.
+            return None
         if head.id is not UNSET:
             if session not in self._met and not self._has_reader(session):
                 # The client cannot open a stream for an id that it learns only after answering.
@@ -127,7 +130,7 @@ class HttpLink(Link):
 
     def _route_response(self, head: Head) -> str | None:
         if made := head.session:
-            remember(self._met, made, None, self.limits.max_streams)
+            remember(self._met, made, True, self.limits.max_streams)
         if (replayed := self._replays.pop(head.key, None)) and replayed not in self._replays.values():
             self._replaying.discard(replayed)
         return self._results.pop(head.key, None)
@@ -180,7 +183,7 @@ class HttpLink(Link):
         self._inbox.put_nowait(message)
 
     def _expect_response(self, head: Head, session: str, *, announced: bool) -> None:
-        remember(self._met, session, None, self.limits.max_streams)
+        remember(self._met, session, head.method not in self._routes.ends_session, self.limits.max_streams)
         heard = self._has_reader(session)
         if head.method in self._routes.replays and (not heard or session in self._replaying):
             # History and result share one stream, so that the result cannot overtake (HTTP-D2, HTTP-D3).

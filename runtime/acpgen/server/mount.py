@@ -104,7 +104,7 @@ def django_websockets(application: asgi.App, path: str = "/acp") -> asgi.App:
     """
 
     async def app(scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
-        if scope["type"] != "websocket" or scope["path"] != path:
+        if scope["type"] != "websocket" or scope["path"].removeprefix(scope.get("root_path", "")) != path:
             return await application(scope, receive, send)
         socket = await asgi.open_socket(scope, receive, send)
         admitted: list[tuple[Endpoint, Request]] = []
