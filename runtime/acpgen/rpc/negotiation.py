@@ -136,6 +136,8 @@ class ClientHandshake:
     async def ask(self, method: Request[Any, Any], params: Any) -> tuple[int, Any]:
         """The version that the agent answered in, and its undecoded result."""
         connection, client = self._connection, self._client
+        if method.side == "proxy":
+            connection.responder.intercept = None  # A proxy asks for its successor before it answers.
         if connection.strict:
             check_outgoing(params, method.params, f"the params object of {method.name}")
         ours = codec.to_wire(params)
