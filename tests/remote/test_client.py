@@ -153,7 +153,7 @@ async def test_a_dropped_link_fails_open_calls(address, fault):
         relay(listener.port) as (port, sockets, frozen),
         connected(remote(address(f"http://127.0.0.1:{port}/acp")), Saboteur(), limits=limits) as agent,
     ):
-        with pytest.raises((ConnectionClosed, RemoteError), match=r"lost the link|ping timeout"):
+        with pytest.raises((ConnectionClosed, RemoteError), match="lost the link"):
             await agent.session_prompt(session_id="s", prompt=[v1.TextContent(text="wait")])
         await agent.connection.wait_closed()
 

@@ -11,13 +11,14 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
+from acpgen import v1
 from acpgen.agent import Agent
 from acpgen.client import connect
 from acpgen.rpc import ConnectionClosed, Limits, RemoteError
 from acpgen.server import Endpoint, Refused, django_view, django_websockets, listen
 from acpgen.transports import http2_repairs, remote
-from tests.remote.support import INITIALIZE, Bare, bare, client_tls, http_client, server_tls, until
-from tests.support import raw_peer, request, response
+from tests.remote.support import INITIALIZE, Bare, bare, http_client, until
+from tests.support import Plain, raw_peer, request, response, say
 
 pytestmark = pytest.mark.anyio
 
@@ -242,3 +243,22 @@ async def test_django_takes_a_websocket_under_a_root_path():
         await ours.send({"type": "websocket.connect"})
         await django_websockets(project, "/acp")(scope, theirs.receive, ours.send)
         assert [theirs.receive_nowait().get("body") for _ in range(2)] == [None, b"http"]
+
+
+async def test_a_websocket_is_not_silent_while_its_client_is_too_busy_to_read():
+    limits = Limits(keepalive_interval=0.05, silence_timeout=0.7, max_incoming=1)
+
+    class Talker(Plain):
+        async def session_prompt(self, params):
+            for _ in range(3):
+                await self.client.session_update(session_id="s", update=say("x"))
+            return v1.PromptResponse(stop_reason="end_turn")
+
+    class Busy(v1.Client):
+        async def session_update(self, params):
+            await anyio.sleep(limits.silence_timeout)
+
+    async with listen(Endpoint(Talker)) as listener, v1.connect(remote(listener.ws_url), Busy(), limits=limits) as peer:
+        await peer.initialize(protocol_version=1)
+        await peer.session_prompt(session_id="s", prompt=[])
+        assert (await peer.session_new(cwd="/", mcp_servers=[])).session_id

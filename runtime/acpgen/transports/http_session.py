@@ -93,21 +93,17 @@ class HttpSession:
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.InvalidURL) as error:
             raise self.target.failed("could not connect to", error) from error
         except httpx2.ReadTimeout as error:
-            raise self._silent() from error
+            raise self.target.silent(self._limits.silence_timeout) from error
         except (httpx2.HTTPError, OSError) as error:
             raise self.target.failed("lost the link to", error) from error
         finally:
             _ours.reset(mark)
 
-    def _silent(self) -> ConnectionClosed:
-        waited = f"{self._limits.silence_timeout:g} s (Limits.silence_timeout)"
-        return ConnectionClosed(f"lost the link to {self.target.place}: it was silent for {waited}")
-
     async def _post_express(self, express: Express, headers: dict[str, str], message: bytes) -> Answer:
         try:
             response, body = await express.post({"user-agent": self._client.headers["user-agent"], **headers}, message)
         except TimeoutError as error:
-            raise self._silent() from error
+            raise self.target.silent(self._limits.silence_timeout) from error
         except (OSError, anyio.BrokenResourceError, zttp.ProtocolError) as error:
             raise self.target.failed("lost the link to", error) from error
         cookies = [value.decode("latin-1") for name, value in response.headers if name.lower() == b"set-cookie"]

@@ -87,6 +87,11 @@ class Target:
             body = b"redirects are not followed; check the URL's scheme, and whether it needs a slash at the end"
         return HttpStatusError(self.place, status, printable(body))
 
+    def silent(self, seconds: float) -> ConnectionClosed:
+        return ConnectionClosed(
+            f"lost the link to {self.place}: it was silent for {seconds:g} s (Limits.silence_timeout)"
+        )
+
     def failed(self, what: str, error: BaseException) -> ConnectionClosed:
         """Libraries wrap a failure several times, often with no text, so the innermost text says most."""
         text = type(error).__name__

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -38,6 +39,7 @@ class WebSocketClient(Transport):
         self._paused = self._closing = False
         self._pacer = Pacer()
         self._unread_pongs = 0
+        self._heard_at = monotonic()
 
     def another(self) -> Transport:
         return WebSocketClient(self._target)
@@ -72,7 +74,7 @@ class WebSocketClient(Transport):
             proxy=None if target.is_local else True,
             open_timeout=limits.initialize_timeout,
             ping_interval=limits.keepalive_interval,
-            ping_timeout=limits.silence_timeout,
+            ping_timeout=None,  # A pong can wait behind messages that we are slow to read.
             close_timeout=limits.flush_timeout,
             max_size=limits.max_message_bytes,
             create_connection=partial(self._make_socket, library.ClientConnection),
@@ -97,6 +99,7 @@ class WebSocketClient(Transport):
             socket.protocol.connect = without_host
 
         def process_event(event: Any) -> None:
+            self._heard_at = monotonic()
             if type(event) is Frame and event.opcode in DATA_OPCODES:
                 self._on_frame(event)
                 return
@@ -140,7 +143,7 @@ class WebSocketClient(Transport):
 
     def _resume(self) -> None:
         if self._paused:
-            self._paused = False
+            self._paused, self._heard_at = False, monotonic()
             self._socket.recv_messages.resume()
 
     async def receive(self, inbox: Inbox) -> None:
@@ -150,8 +153,12 @@ class WebSocketClient(Transport):
             for message in early:
                 inbox.put_nowait(message)
         await self._resume_with_room(inbox)
-        await self._socket.wait_closed()
-        raise self._why_closed()
+        patience = self._limits.silence_timeout
+        while (left := patience if self._paused else self._heard_at + patience - monotonic()) > 0:
+            with anyio.move_on_after(left):
+                await self._socket.wait_closed()
+                raise self._why_closed()
+        raise self._target.silent(patience)
 
     def try_send(self, message: bytes) -> bool:
         socket = self._socket
