@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpgen import v1, v2
-from acpgen.rpc import ConnectionClosed, LimitError, Limits, RemoteError, UsageError, negotiate
+from acpgen.rpc import ConnectionClosed, LimitError, Limits, RemoteError, UsageError, negotiate, serve
 from acpgen.server import Endpoint, Refused, bearer, listen
 from acpgen.testing import TransportSuite
 from acpgen.transports import remote
@@ -402,3 +402,9 @@ async def test_the_environment_can_name_a_certificate_authority(address, monkeyp
         connected(remote(address(listener.url))) as agent,
     ):
         assert agent.handshake.protocol_version == 1
+
+
+async def test_an_agent_that_dials_in_over_http_is_told_to_use_websocket():
+    async with listen(Endpoint(Plain), "127.0.0.1") as listener:
+        with pytest.raises(UsageError, match="dials in with a ws://"):
+            await serve(remote(listener.url), Plain)

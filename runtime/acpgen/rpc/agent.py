@@ -75,6 +75,8 @@ async def serve(
         LimitError: The peer passed a limit that ends the connection.
     """
     makers = _makers(agents)
+    if not transport.carries_agent:
+        raise UsageError("only a client can use this transport; an agent dials in with a ws:// or wss:// URL")
     connection = Connection(transport, limits=limits, strict=strict, caller=caller, headers=headers)
     AgentHandshake(connection, makers)
     async with connection.running():

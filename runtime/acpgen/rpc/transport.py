@@ -50,6 +50,9 @@ class Transport(ABC):
     repeats_initialize = True
     """Whether `initialize` can be sent again on the same connection (NEG-8)."""
 
+    carries_agent = True
+    """False if only a client can use this end."""
+
     bindings: "Sequence[Bindings]" = ()
     """On a client, the tables of the versions that may be spoken. Set before `open`."""
 

@@ -40,7 +40,7 @@ class _Call:
 
 
 class HttpClient(Transport):
-    repeats_initialize = False
+    repeats_initialize = carries_agent = False
 
     def __init__(self, target: Target) -> None:
         self._target = target
