@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.stdio import AGENTS, INPUTS, PAIRS, READS, STREAM, TOOLS, compare, starts
+from benchmarks.stdio import AGENTS, CROWDS, INPUTS, PAIRS, READS, STREAM, TOOLS, compare, starts
 from benchmarks.timing import Order, program
 from tests.cluster.postgres import Postgres
 
@@ -30,7 +30,9 @@ def measure(rounds):
     pydantic = program("stubs.py", "asyncio", "pydantic") * 2
     add(1, pydantic, {"pydantic flavour, stream": STREAM, "pydantic flavour, tools": TOOLS})
     add(1, pydantic, {"pydantic flavour, rpc": READS}, one_core=True)
-    add(1, write_once(1), {"write-once, v1 prompt": STREAM, "write-once, v1 100 kB chunks": INPUTS["100 kB chunks"]})
+    orders = {"prompt": STREAM, "tools": TOOLS, "100 sessions": CROWDS["stream in 100 sessions"]}
+    orders |= {name: INPUTS[name] for name in ("100 kB chunks", "1 MB images")}
+    add(1, write_once(1), {f"write-once, v1 {name}": order for name, order in orders.items()})
     add(2, write_once(2), {"write-once, v2 prompt": STREAM, "write-once, v2 1 kB chunks": INPUTS["1 kB chunks"]})
     add(2, write_once(2, "stream"), {"write-once, v2 stream": STREAM})
     add(2, write_once(2, backend="trio"), {"write-once, v2 on trio": STREAM})

@@ -19,31 +19,60 @@ def run_agent(backend, store_url):
 
     @agent.prompt
     async def reply(turn):
+        from acpgen import v2
+
         order = json.loads(turn.text)
-        text = order["text"] * order["repeat"]
+        kind, text = order["kind"], order["text"] * order["repeat"]
         for i in range(order["count"]):
-            await turn.say(f"{text} {i} ")
+            if kind == "chunks":
+                await turn.say(f"{text} {i} ")
+            elif kind == "images":
+                await turn.say(v2.ImageContent(data=text, mime_type="image/png"))
+            else:
+                # v2 has no diff of old and new text, so the two texts go as content.
+                update = v2.ToolCallUpdate(
+                    tool_call_id=f"t{i}",
+                    title="Edit",
+                    status="completed",
+                    locations=[v2.ToolCallLocation(path="/a/b.py", line=i)],
+                    content=[v2.Content(content=v2.TextContent(text=text)) for _ in range(2)],
+                    raw_output={"ok": True, "n": i},
+                )
+                await turn.send(update)
 
     agent.run(backend=backend)
 
 
-def report(start, line, text):
+def report(start, line, texts, turns=()):
     """The chunks are merged by now, so they are counted in the text."""
     elapsed, order = time.perf_counter() - start, json.loads(line)
-    print(elapsed, text.count(order["text"]) // order["repeat"], flush=True)
+    if order["kind"] == "chunks":
+        seen = sum(text.count(order["text"]) for text in texts) // order["repeat"]
+    else:
+        seen = sum(len(turn.tool_calls) + sum(len(each.content) for each in turn.messages) for turn in turns)
+    print(elapsed, seen, flush=True)
 
 
 async def drive(way, command, **options):
     from acpgen.client import connect
 
+    async def take_turn(session, line):
+        if way == "prompt":
+            turns.append(await session.prompt(line))
+            texts.append(turns[-1].text)
+        else:
+            texts.append("".join([update.content.text async for update in session.stream(line)]))
+
     async with connect(command, **options) as agent:
         for line in sys.stdin:
-            session, start = await agent.new_session(), time.perf_counter()
-            if way == "prompt":
-                text = (await session.prompt(line)).text
-            else:
-                text = "".join([update.content.text async for update in session.stream(line)])
-            report(start, line, text)
+            sessions = [await agent.new_session() for _ in range(json.loads(line)["sessions"])]
+            texts, turns, start = [], [], time.perf_counter()
+            async with anyio.create_task_group() as tasks:
+                for session in sessions:
+                    tasks.start_soon(take_turn, session, line)
+            report(start, line, texts, turns)
+            for session in sessions:
+                await session.close()
 
 
 def drive_blocking(command, **options):
@@ -52,7 +81,8 @@ def drive_blocking(command, **options):
     with connect(command, **options) as agent:
         for line in sys.stdin:
             session, start = agent.new_session(), time.perf_counter()
-            report(start, line, "".join([update.content.text for update in session.stream(line)]))
+            report(start, line, ["".join([update.content.text for update in session.stream(line)])])
+            session.close()
 
 
 if len(sys.argv) == 3:
