@@ -189,21 +189,26 @@ async def test_a_cancelled_handler_may_give_its_own_answer():
         assert (await peer.ask(cancel(1)))["result"] == {"stopReason": "cancelled"}
 
 
+class WaitsForCancel(Plain):
+    turn = None
+
+    async def session_prompt(self, params):
+        with anyio.CancelScope() as self.turn:
+            await anyio.sleep_forever()
+        return v1.PromptResponse(stop_reason="cancelled")
+
+    async def session_cancel(self, params):
+        if self.turn is not None:
+            self.turn.cancel()
+
+
 async def test_session_cancel_follows_its_prompt_and_passes_a_stuck_handler():
     from tests.rpc.test_handlers import TICK
 
-    class Agent(Plain):
+    class Agent(WaitsForCancel):
         @TICK.handler
         async def tick(self, params):
             await anyio.sleep_forever()
-
-        async def session_prompt(self, params):
-            with anyio.CancelScope() as self.turn:
-                await anyio.sleep_forever()
-            return v1.PromptResponse(stop_reason="cancelled")
-
-        async def session_cancel(self, params):
-            self.turn.cancel()
 
     async with raw_client(Agent, limits=Limits(order_timeout=600, close_grace=0.01)) as peer:
         await peer.send(
@@ -420,20 +425,9 @@ async def test_a_call_fails_if_closing_drops_the_updates_before_its_result():
 
 
 async def test_session_cancel_reaches_a_prompt_that_waited_for_room():
-    class Agent(Plain):
-        turn = None
-
+    class Agent(WaitsForCancel):
         async def session_new(self, params):
             await anyio.sleep_forever()
-
-        async def session_prompt(self, params):
-            with anyio.CancelScope() as self.turn:
-                await anyio.sleep_forever()
-            return v1.PromptResponse(stop_reason="cancelled")
-
-        async def session_cancel(self, params):
-            if self.turn is not None:
-                self.turn.cancel()
 
     async with raw_client(Agent, limits=Limits(max_requests=1)) as peer:
         await anyio.wait_all_tasks_blocked()
