@@ -1,7 +1,7 @@
 """One JSON-RPC connection, for either role: sending, and the connection's life from open to close."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
 from copy import copy
 from functools import partial
@@ -214,6 +214,18 @@ class Connection:
         self._background.create_task(
             _logged("a background task", partial(function, *args)), context=self._context.copy()
         )
+
+    def start_from_reader(self, work: Work) -> None:
+        """Like `start_soon`, for code that a transport calls from an event loop callback.
+
+        With sniffio installed, anyio finds the running loop only from inside a task, so a plain task comes first.
+        """
+
+        async def start() -> None:
+            with suppress(ConnectionClosed):
+                self.start_soon(work)
+
+        self.spawn(start)
 
     # Life
 

@@ -203,7 +203,7 @@ class Scheduler(Inbox):
     def _start_notes(self) -> None:
         """Most agents never get a notification but cancels, and so never pay for this task."""
         self._wake_notes = self._noted.ring
-        self._connection.start_soon(self._handle_notifications)
+        self._connection.start_from_reader(self._handle_notifications)
 
     async def _handle_notifications(self) -> NoReturn:
         notes, notify, cancelled = self._notes, self._responder.notify, anyio.get_cancelled_exc_class()
@@ -330,7 +330,7 @@ class Scheduler(Inbox):
     def _watch(self) -> None:
         if not self._watching:
             self._watching = True
-            self._connection.start_soon(self._watch_for_stalls)
+            self._connection.start_from_reader(self._watch_for_stalls)
 
     async def _watch_for_stalls(self) -> None:
         outbox, limits = self._connection.outbox, self._limits

@@ -12,6 +12,7 @@ import websockets.exceptions
 from websockets.frames import CONT, DATA_OPCODES, PING, TEXT, CloseCode, Frame
 from websockets.protocol import OPEN
 
+from acpgen.rpc.backend import current_backend
 from acpgen.rpc.errors import ConnectionClosed, LimitError
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Inbox, Transport
@@ -135,11 +136,13 @@ class WebSocketClient(Transport):
             self._paused = True
             self._socket.recv_messages.pause()
             if inbox is not None:
-                self._tasks.start_soon(self._resume_with_room, inbox)
+                self._filled.ring()
 
     async def _resume_with_room(self, inbox: Inbox) -> None:
-        await inbox.wait_for_room()
-        self._resume()
+        while True:
+            await inbox.wait_for_room()
+            self._resume()
+            await self._filled.wait()
 
     def _resume(self) -> None:
         if self._paused:
@@ -152,7 +155,8 @@ class WebSocketClient(Transport):
             early, self._early = self._early, []
             for message in early:
                 inbox.put_nowait(message)
-        await self._resume_with_room(inbox)
+        self._filled = current_backend().bell()
+        self._tasks.start_soon(self._resume_with_room, inbox)
         patience = self._limits.silence_timeout
         while (left := patience if self._paused else self._heard_at + patience - monotonic()) > 0:
             with anyio.move_on_after(left):
