@@ -26,7 +26,7 @@ if unknown := set(options.suites) - set(SUITES):
     parser.error(f"no such suite: {min(unknown)}")
 
 # As pip does for the SDKs that it installs, so that start-up compares like with like.
-for folder in ("runtime", "generated"):
+for folder in ("runtime", "toolkit", "generated"):
     compileall.compile_dir(ROOT / folder, quiet=1)
 
 charted = {}

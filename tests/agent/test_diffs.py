@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from acpgen.agent.diffs import git_patch
+from acpgen._shared.patches import git_patch
 
 lines = st.lists(st.sampled_from(["a\n", "b\n", "c\n", "\n", "é\r\n", "x\fy\n", "-- z\n", "end"]), max_size=30).map(
     "".join

@@ -15,8 +15,8 @@ from acpgen.rpc import ConnectionClosed, LimitError, Limits, RemoteError, UsageE
 from acpgen.server import Endpoint, Refused, bearer, listen
 from acpgen.testing import TransportSuite
 from acpgen.transports import remote
-from acpgen.transports.events import read_events
-from acpgen.transports.remote_client import HttpStatusError
+from acpgen.transports._remote.events import read_events
+from acpgen.transports._remote.remote_client import HttpStatusError
 from tests.remote.support import BINDINGS, INITIALIZE, Puppet, client_tls, http_client, server_tls, until, ws
 from tests.support import INFO, Plain, chunk, notification, prompt, raw_peer, request, response, say, update
 

@@ -1,0 +1,1 @@
+"""What the agent, the client and the proxy have in common."""
