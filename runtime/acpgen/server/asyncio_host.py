@@ -24,7 +24,7 @@ from websockets.protocol import OPEN
 
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.log import log
-from acpgen.server import asgi
+from acpgen.server import _asgi as asgi
 from acpgen.server.endpoint import Endpoint
 from acpgen.transports.ws_bounds import MAX_UNREAD_PONGS, read_less_at_once
 

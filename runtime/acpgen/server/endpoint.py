@@ -16,13 +16,14 @@ from acpgen.rpc.errors import Code, ConnectionClosed, UsageError
 from acpgen.rpc.handler import Handler
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Transport
-from acpgen.server import asgi
-from acpgen.server.exchange import Body, Refused, Request, Response
+from acpgen.server import _asgi as asgi
+from acpgen.server._exchange import Body, Refused, Request, Response
+from acpgen.server._socket_link import Socket, SocketLink
+from acpgen.server._tasks import detach
 from acpgen.server.guard import Authenticator, Guard
-from acpgen.server.hosts import HostWatch, detach
+from acpgen.server.hosts import HostWatch
 from acpgen.server.http_link import HttpLink
 from acpgen.server.link import SHUTTING_DOWN, ConnectionHandler, Link
-from acpgen.server.socket_link import Socket, SocketLink
 from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, SESSION_ID, error_response, peek
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 from acpgen.rpc.errors import UsageError
 from acpgen.rpc.log import log_failure
-from acpgen.server.exchange import Refused, Request
+from acpgen.server._exchange import Refused, Request
 from acpgen.transports.http_wire import CONNECTION_ID, is_loopback
 
 Authenticator = Callable[[Request], Awaitable[str | None] | str | None]

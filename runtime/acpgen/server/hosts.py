@@ -5,74 +5,18 @@ an event stream never does. So connections run in detached tasks, and we ask the
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import Context, copy_context
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from acpgen.server._tasks import detach
+
 if TYPE_CHECKING:
     from acpgen.server.endpoint import Endpoint
 
 _MOST_PATHS = 64
-
-_tasks: set["asyncio.Task[None]"] = set()
-
-
-def on_asyncio() -> bool:
-    return anyio.get_cancelled_exc_class() is asyncio.CancelledError
-
-
-def detach(function: Callable[..., Coroutine[Any, Any, None]], *args: Any, context: Context | None = None) -> None:
-    """Run a function beyond the life of the current request, by default in its context. It must not raise."""
-    context = copy_context() if context is None else context
-    if on_asyncio():
-        task = asyncio.create_task(function(*args), context=context)
-        _tasks.add(task)
-        task.add_done_callback(_tasks.discard)
-    else:
-        import trio
-
-        trio.lowlevel.spawn_system_task(function, *args, context=context)
-
-
-@contextmanager
-def beside(work: Callable[[], Coroutine[Any, Any, None]]) -> Iterator[None]:
-    """Run work, which must not raise, until the block ends. A task group would cost each connection 4 kB more."""
-    scope = anyio.CancelScope()
-    detach(_within, scope, work)
-    try:
-        yield
-    finally:
-        scope.cancel()
-
-
-async def _within(scope: anyio.CancelScope, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    with scope:
-        await work()
-
-
-def repeating(check: Callable[[], float]) -> AbstractContextManager[None]:
-    """Call `check` now, and again after as many seconds as it returns, until the block ends."""
-
-    async def repeat() -> None:
-        while True:
-            await anyio.sleep(check())
-
-    return _Timer(check) if on_asyncio() else beside(repeat)
-
-
-class _Timer(AbstractContextManager[None]):
-    def __init__(self, check: Callable[[], float]) -> None:
-        self._check = check
-
-    def __enter__(self) -> None:
-        self._next = asyncio.get_running_loop().call_later(self._check(), self.__enter__)
-
-    def __exit__(self, *_: object) -> None:
-        self._next.cancel()
 
 
 class HostWatch:

@@ -10,8 +10,8 @@ from msgspec import UNSET
 from acpgen.rpc.backend import current_backend
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Inbox
+from acpgen.server._exchange import Refused, Request
 from acpgen.server.event_stream import EventStream, Reader
-from acpgen.server.exchange import Refused, Request
 from acpgen.server.link import SHUTTING_DOWN, ConnectionHandler, Ending, Link
 from acpgen.transports.http_wire import Head, Routes, peek, remember
 

@@ -17,7 +17,7 @@ from wsproto.events import TextMessage
 
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.limits import Limits
-from acpgen.server import asgi
+from acpgen.server import _asgi as asgi
 from acpgen.transports.http_wire import CONNECTION_ID
 
 

@@ -13,8 +13,8 @@ from acpgen.rpc.errors import ConnectionClosed, LimitError
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
 from acpgen.rpc.transport import Transport
-from acpgen.server.exchange import Refused, Request
-from acpgen.server.hosts import repeating
+from acpgen.server._exchange import Refused, Request
+from acpgen.server._tasks import repeating
 
 ConnectionHandler = Callable[[Transport, Request], Awaitable[object]]
 """Runs one connection to its end, given its unopened transport and the request that made it."""

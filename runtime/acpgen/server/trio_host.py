@@ -11,7 +11,8 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 
 from acpgen.rpc.log import log
-from acpgen.server import asgi, hypercorn_host
+from acpgen.server import _asgi as asgi
+from acpgen.server import hypercorn_host
 from acpgen.server.endpoint import Endpoint
 
 

@@ -13,11 +13,11 @@ import anyio
 
 from acpgen.rpc.errors import UsageError, needs_extra, ungrouped
 from acpgen.rpc.limits import Limits
-from acpgen.server import asgi
+from acpgen.server import _asgi as asgi
+from acpgen.server._exchange import Refused
+from acpgen.server._tasks import on_asyncio
 from acpgen.server.endpoint import Endpoint
-from acpgen.server.exchange import Refused
 from acpgen.server.guard import as_names, host_name
-from acpgen.server.hosts import on_asyncio
 from acpgen.transports.http_wire import is_loopback
 
 

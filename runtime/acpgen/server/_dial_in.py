@@ -6,8 +6,8 @@ from typing import NamedTuple
 from acpgen.rpc.backend import Bell, current_backend
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Transport
+from acpgen.server._exchange import Request
 from acpgen.server.endpoint import Endpoint
-from acpgen.server.exchange import Request
 from acpgen.server.guard import Authenticator
 from acpgen.server.link import Link
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from acpgen.rpc.errors import ConnectionClosed
+from acpgen.server._exchange import Refused, Request, Response
+from acpgen.server._socket_link import Socket
+from acpgen.server._tasks import beside
 from acpgen.server.event_stream import Reader
-from acpgen.server.exchange import Refused, Request, Response
-from acpgen.server.hosts import beside
-from acpgen.server.socket_link import Socket
 
 if TYPE_CHECKING:
     from acpgen.server.endpoint import Endpoint

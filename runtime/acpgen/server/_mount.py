@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from acpgen.rpc.errors import ConnectionClosed
-from acpgen.server import asgi
+from acpgen.server import _asgi as asgi
+from acpgen.server._exchange import Refused, Request, Response
 from acpgen.server.endpoint import Endpoint
 from acpgen.server.event_stream import Reader
-from acpgen.server.exchange import Refused, Request, Response
 
 if TYPE_CHECKING:
     from litestar.handlers import ASGIRouteHandler
