@@ -1,3 +1,6 @@
+import asyncio
+import inspect
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +10,48 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--asyncio-runner",
+        choices=["plain", "eager", "uvloop", "anyio"],
+        default="plain",
+        help="What runs the asyncio tests: asyncio.run, the same with eager tasks or on uvloop, or anyio's runner.",
+    )
+
+
 @pytest.fixture(params=["asyncio", "trio"])
 def anyio_backend(request):
     return request.param
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Run asyncio tests as users run programs. anyio's runner tells sniffio the library, which can hide faults."""
+    test, given = pyfuncitem.obj, pyfuncitem.funcargs
+    runner = pyfuncitem.config.getoption("--asyncio-runner")
+    if runner == "anyio" or given.get("anyio_backend") != "asyncio" or not inspect.iscoroutinefunction(test):
+        return None
+    if _has_running_loop_fixture():
+        return None
+    arguments = {name: given[name] for name in inspect.signature(test).parameters if name in given}
+    with asyncio.Runner(loop_factory=lambda: _new_loop(runner)) as loop:
+        loop.run(test(**arguments))
+    return True
+
+
+def _has_running_loop_fixture():
+    """Whether an async fixture has started anyio's runner, so that the test must share its event loop."""
+    import sniffio
+
+    return sniffio.current_async_library_cvar.get() is not None
+
+
+def _new_loop(runner):
+    if runner == "uvloop":
+        import uvloop
+
+        return uvloop.new_event_loop()
+    loop = asyncio.new_event_loop()
+    if runner == "eager":
+        loop.set_task_factory(asyncio.eager_task_factory)
+    return loop
