@@ -6,6 +6,7 @@ This reads the raw schema and shares no logic with the generator, so that it can
 import copy
 import json
 import random
+import tomllib
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -22,6 +23,9 @@ MISSING = object()
 NO_VALID_FORM = object()
 """It is accepted, but skipping leaves a list shorter than the schema allows."""
 
+_STAND_INS = tomllib.loads((SCHEMAS / "fallbacks.toml").read_text())
+_DISPENSABLE = {wire for section in _STAND_INS.values() for members in section.values() for wire in members}
+_OPEN_ENUMS = ["PermissionOptionKind", "PlanEntryPriority", "PlanEntryStatus", "StopReason", "StringFormat"]
 _FORMATTED = {"uri": "https://example.com/a", "date-time": "2031-02-03T04:05:06Z", "base64": "aGk="}
 
 
@@ -161,7 +165,7 @@ class Schema:
     def damaged(self, name, value, sites, count):
         """Up to `count` invalid values, each one change away from a valid one."""
         for site, harm, bad in mutations(value, sites, count):
-            if not self.valid(name, bad):
+            if not self.valid(name, bad) and not _beyond_the_keywords(site, harm):
                 # A member that is absent, or right in itself, spoils the object that holds it.
                 fine = (
                     isinstance(site.path[-1], str)
@@ -170,6 +174,14 @@ class Schema:
                 )
                 if (expected := _repaired(bad, site, MISSING if fine else harm, sites)) is not NO_VALID_FORM:
                     yield Case(bad, site.path, expected)
+
+
+def _beyond_the_keywords(site, harm):
+    """Whether acpgen may accept this damage although no keyword says so. test_leniency.py covers those cases."""
+    if harm is None or harm is MISSING:
+        return site.required and site.path[-1] in _DISPENSABLE
+    is_enum = any(f"/{name}'" in str(site.node) for name in _OPEN_ENUMS)
+    return isinstance(harm, str) and (is_enum or site.path[-2:] == ("outcome", "outcome"))
 
 
 def mutations(value, sites, count):
@@ -186,7 +198,7 @@ def _repaired(value, site, harm, sites):
         if site.node.get("x-deserialize-default-on-null"):
             return changed(value, path, [] if site.node["type"] == "array" else {})
         if not site.required and "default" not in site.node and site.node.get("type") not in ("array", "object"):
-            return changed(value, path, MISSING)  # DEC-7
+            return changed(value, path, MISSING)  # Null means omitted.
     for length in range(len(path) - (harm is MISSING), 0, -1):
         if (around := sites.get(path[:length])) is None:
             continue

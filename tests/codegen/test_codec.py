@@ -71,7 +71,7 @@ def test_skipping_every_item_leaves_an_empty_list():
     [
         (v2.PromptRequest, {"sessionId": "s", "prompt": [{"type": "text", "text": ["SECRET"]}]}, "$.prompt[0].text"),
         (v1.PromptRequest, {"sessionId": "s", "prompt": [{"type": "SECRET"}]}, "$.prompt[0].type"),
-        (v1.PromptResponse, {"stopReason": "SECRET"}, "$.stopReason"),
+        (v1.PromptResponse, {"stopReason": ["SECRET"]}, "$.stopReason"),
         (v2.ResumeSessionRequest, {"sessionId": "s", "cwd": "/", "replayFrom": {}}, "$.replayFrom.type"),
         (v1.McpServer, {"type": "SECRET", "name": "n", "command": "c", "args": [], "env": []}, "$.type"),
         (v1.AuthMethod, {"type": "terminal", "id": "i", "name": "n", "env": {"a SECRET": 1}}, "$.env.*"),

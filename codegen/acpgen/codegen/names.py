@@ -17,7 +17,8 @@ RESERVED_TYPES = frozenset(dir(builtins)) | _set(
     """AbstractAsyncContextManager Agent AgentCaller Annotated Any BINDINGS Bindings Caller ClassVar Client ClientCaller
     Code Conductor ConductorCaller ConfigDict Effect Field Final FrozenModel Gate Handler Int32 Limits Literal METHODS
     Mapping Meta Model Notification Offer OpenModel PIN Proxy ProxyCaller PydanticModel RULES Request Routing RpcError
-    Rules Sequence Transport TypeAlias TypeAliasType UInt UInt16 UInt32 UNSET Union UnsetType Optional EFFECTS SCOPES"""
+    Rules Sequence Transport TypeAlias TypeAliasType UInt UInt16 UInt32 UNSET Union UnsetType Optional EFFECTS SCOPES
+    Opening Unlisted"""
 )
 # What a field would hide in a class body or a stub, in either flavour.
 RESERVED_FIELDS = _BUILTINS | _set(
@@ -28,8 +29,8 @@ RESERVED_FIELDS = _BUILTINS | _set(
     self to_struct update_forward_refs validate"""
 )
 RESERVED_METHODS = _BUILTINS | _set(
-    """acp_attach acp_bindings acp_caller acp_methods acp_peer acp_routes agent bindings call call_raw client connection
-    handshake list methods notify on_close on_undecodable supports unhandled"""
+    """aclose acp_attach acp_bindings acp_caller acp_methods acp_peer acp_routes agent bindings call call_raw client
+    connection handshake list methods notify on_close on_undecodable supports unhandled"""
 )
 
 

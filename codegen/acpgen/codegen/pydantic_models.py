@@ -4,7 +4,7 @@ import ast
 from dataclasses import replace
 from typing import Any
 
-from acpgen.codegen import python, structs
+from acpgen.codegen import leniency, python, structs
 from acpgen.codegen.model import Api, Choice, Class, Field, GenerateError, ListOf, MapOf, Named, Nullable, Scalar, Type
 from acpgen.rpc.errors import needs_extra
 
@@ -64,12 +64,15 @@ def _object(api: Api, cls: Class) -> Node:
 
 def flat_schema(api: Api) -> Node:
     definitions = {name: _object(api, cls) for name, cls in api.classes.items()}
+    open_enums = leniency.open_enums(api)
     for name in api.used_aliases():
         # A member with limits would get a numbered name. Its limits are left to `codec.check`.
         several = len(api.aliases[name].members) > 1
         members = [_node(_unlimited(member) if several else member) for member in api.aliases[name].members]
+        if name in open_enums:
+            members.append({"type": "string", "customTypePath": "acpgen.rpc.structs.Unlisted"})
         # A definition that is a map of anything would become a class, but not as a union of one.
-        plain = not several and members[0].get("additionalProperties") is not True
+        plain = len(members) == 1 and members[0].get("additionalProperties") is not True
         definitions[name] = members[0] if plain else {"anyOf": members}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", "$defs": definitions}
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from acpgen.codegen import overlay, pydantic_models, python, stubs
+from acpgen.codegen import leniency, overlay, pydantic_models, python, stubs
 from acpgen.codegen.model import Api, GenerateError
 from acpgen.codegen.structs import Structs
 from acpgen.rpc.errors import needs_extra
@@ -45,12 +45,17 @@ def package(api: Api, pin: Mapping[str, str]) -> Files:
     structs = Structs(api)
     classes = [structs.view(cls) for cls in api.classes.values()]
     effects, scopes = stubs.state(api)
+    open_enums = leniency.open_enums(api)
     common: dict[str, Any] = {
         "version": api.version,
         "pin": dict(pin),
         "classes": classes,
         "aliases": [
-            (alias.name, python.union(api, alias.members), python.docstring(alias.description, indent=0))
+            (
+                alias.name,
+                python.union(api, alias.members) + " | Unlisted" * (alias.name in open_enums),
+                python.docstring(alias.description, indent=0),
+            )
             for alias in api.aliases.values()
         ],
         "run_time_aliases": list(structs.run_time_aliases()),

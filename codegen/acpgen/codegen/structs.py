@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from acpgen.codegen import python
+from acpgen.codegen import leniency, python
 from acpgen.codegen.model import Alias, Api, Choice, Class, Field, Named, Scalar, Type, named_in
 from acpgen.codegen.python import literal
 
@@ -127,6 +127,7 @@ class Structs:
         )
         values |= {key: getattr(cls, key) for key in ("constants", "reserved", "implied", "forbidden", "open_unless")}
         values["only_with"] = {field.wire: field.only_with for field in fields if field.only_with}
+        values |= {"fallbacks": leniency.stand_ins(cls, "values"), "copies": leniency.stand_ins(cls, "copies")}
         rules = {key: literal(value) for key, value in values.items() if value}
         if cls.conditions:
             rules["conditions"] = "({})".format(

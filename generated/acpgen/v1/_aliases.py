@@ -3,7 +3,7 @@
 
 from typing import Any, Literal, TypeAlias
 
-from acpgen.rpc.structs import Int32, UInt16
+from acpgen.rpc.structs import Int32, UInt16, Unlisted
 
 from ._structs import (
     AgentMessageChunk,
@@ -99,9 +99,9 @@ IdleStateUpdateStopReason: TypeAlias = (
 MessageId: TypeAlias = str
 NoticeSeverity: TypeAlias = Literal["info", "warning", "error"] | str
 PermissionOptionId: TypeAlias = str
-PermissionOptionKind: TypeAlias = Literal["allow_once", "allow_always", "reject_once", "reject_always"]
-PlanEntryPriority: TypeAlias = Literal["high", "medium", "low"]
-PlanEntryStatus: TypeAlias = Literal["pending", "in_progress", "completed"]
+PermissionOptionKind: TypeAlias = Literal["allow_once", "allow_always", "reject_once", "reject_always"] | Unlisted
+PlanEntryPriority: TypeAlias = Literal["high", "medium", "low"] | Unlisted
+PlanEntryStatus: TypeAlias = Literal["pending", "in_progress", "completed"] | Unlisted
 PlanId: TypeAlias = str
 ProtocolVersion: TypeAlias = UInt16
 RequestId: TypeAlias = int | str | None
@@ -112,8 +112,8 @@ SessionConfigOptionCategory: TypeAlias = Literal["mode", "model", "model_config"
 SessionConfigValueId: TypeAlias = str
 SessionId: TypeAlias = str
 SessionModeId: TypeAlias = str
-StopReason: TypeAlias = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
-StringFormat: TypeAlias = Literal["email", "uri", "date", "date-time"]
+StopReason: TypeAlias = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"] | Unlisted
+StringFormat: TypeAlias = Literal["email", "uri", "date", "date-time"] | Unlisted
 SystemPromptMode: TypeAlias = Literal["append", "override"] | str
 TerminalId: TypeAlias = str
 ToolCallId: TypeAlias = str

@@ -216,17 +216,24 @@ RULES: Final[dict[type, Rules]] = {
     AudioContent: Rules(default_on_error=("annotations", "_meta"), constants={"type": "audio"}),
     AuthAccount: Rules(default_on_error=("description", "active", "name", "email", "organization", "_meta")),
     AuthCapabilities: Rules(default_on_error=("terminal", "_meta")),
-    AuthMethodAgent: Rules(default_on_error=("description", "_meta"), reserved={"type": ("terminal",)}),
+    AuthMethodAgent: Rules(
+        default_on_error=("description", "_meta"), reserved={"type": ("terminal",)}, copies={"name": "id"}
+    ),
     AuthMethodTerminal: Rules(
-        default_on_error=("description", "_meta"), default_on_null=("args", "env"), constants={"type": "terminal"}
+        default_on_error=("description", "_meta"),
+        default_on_null=("args", "env"),
+        constants={"type": "terminal"},
+        copies={"name": "id"},
     ),
     AuthStatusCapabilities: Rules(default_on_error=("_meta",)),
     AuthStatusRequest: Rules(default_on_error=("_meta",)),
-    AuthStatusResponse: Rules(default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",)),
+    AuthStatusResponse: Rules(
+        default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",), fallbacks={"state": "unknown"}
+    ),
     AuthStatusUpdateNotification: Rules(default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",)),
     AuthenticateRequest: Rules(default_on_error=("_meta",)),
     AuthenticateResponse: Rules(default_on_error=("_meta",)),
-    AvailableCommand: Rules(default_on_error=("input", "_meta")),
+    AvailableCommand: Rules(default_on_error=("input", "_meta"), fallbacks={"description": ""}),
     AvailableCommandsUpdate: Rules(
         default_on_error=("availableCommands", "_meta"),
         skip_invalid_items=("availableCommands",),
@@ -289,7 +296,7 @@ RULES: Final[dict[type, Rules]] = {
         only_with={"error": ("stopReason", ("error",))},
     ),
     ImageContent: Rules(default_on_error=("annotations", "uri", "_meta"), constants={"type": "image"}),
-    Implementation: Rules(default_on_error=("title", "_meta")),
+    Implementation: Rules(default_on_error=("title", "_meta"), fallbacks={"version": ""}),
     InitializeRequest: Rules(default_on_error=("clientCapabilities", "clientInfo", "_meta")),
     InitializeResponse: Rules(
         default_on_error=("agentCapabilities", "authMethods", "agentInfo", "_meta"), skip_invalid_items=("authMethods",)
@@ -300,7 +307,11 @@ RULES: Final[dict[type, Rules]] = {
     KillTerminalRequest: Rules(default_on_error=("_meta",)),
     KillTerminalResponse: Rules(default_on_error=("_meta",)),
     ListSessionsRequest: Rules(default_on_error=("_meta",)),
-    ListSessionsResponse: Rules(default_on_error=("sessions", "nextCursor", "_meta"), skip_invalid_items=("sessions",)),
+    ListSessionsResponse: Rules(
+        default_on_error=("sessions", "nextCursor", "_meta"),
+        skip_invalid_items=("sessions",),
+        fallbacks={"sessions": []},
+    ),
     LoadSessionRequest: Rules(default_on_error=("_meta",), default_on_null=("mcpServers", "additionalDirectories")),
     LoadSessionResponse: Rules(
         default_on_error=("modes", "configOptions", "_meta"), skip_invalid_items=("configOptions",)
@@ -333,7 +344,7 @@ RULES: Final[dict[type, Rules]] = {
         default_on_error=("entries", "_meta"), skip_invalid_items=("entries",), constants={"sessionUpdate": "plan"}
     ),
     PlanCapabilities: Rules(default_on_error=("_meta",)),
-    PlanEntry: Rules(default_on_error=("_meta",)),
+    PlanEntry: Rules(default_on_error=("_meta",), fallbacks={"priority": "medium", "status": "pending"}),
     PlanItems: Rules(
         default_on_error=("entries", "_meta"), skip_invalid_items=("entries",), constants={"type": "items"}
     ),
@@ -341,7 +352,7 @@ RULES: Final[dict[type, Rules]] = {
     PlanRemoved: Rules(default_on_error=("_meta",), constants={"sessionUpdate": "plan_removed"}),
     PlanUpdate: Rules(default_on_error=("_meta",), constants={"sessionUpdate": "plan_update"}),
     PromptRequest: Rules(default_on_error=("_meta",)),
-    PromptResponse: Rules(default_on_error=("_meta",)),
+    PromptResponse: Rules(default_on_error=("_meta",), fallbacks={"stopReason": "end_turn"}),
     ReadTextFileRequest: Rules(default_on_error=("_meta",)),
     ReadTextFileResponse: Rules(default_on_error=("_meta",)),
     ReleaseTerminalRequest: Rules(default_on_error=("_meta",)),
@@ -349,7 +360,7 @@ RULES: Final[dict[type, Rules]] = {
     RequestFormElicitation: Rules(default_on_error=("_meta",), constants={"mode": "form"}),
     RequestOtherElicitation: Rules(default_on_error=("_meta",), reserved={"mode": ("form", "url")}),
     RequestPermissionRequest: Rules(default_on_error=("_meta",)),
-    RequestPermissionResponse: Rules(default_on_error=("_meta",)),
+    RequestPermissionResponse: Rules(default_on_error=("_meta",), fallbacks={"outcome": {"outcome": "cancelled"}}),
     RequestUrlElicitation: Rules(default_on_error=("_meta",), constants={"mode": "url"}),
     RequiresActionStateUpdate: Rules(default_on_error=("_meta",), constants={"state": "requires_action"}),
     ResourceLink: Rules(
@@ -365,11 +376,17 @@ RULES: Final[dict[type, Rules]] = {
     SessionAdditionalDirectoriesCapabilities: Rules(default_on_error=("_meta",)),
     SessionCancelCapabilities: Rules(default_on_error=("_meta",)),
     SessionCloseCapabilities: Rules(default_on_error=("_meta",)),
-    SessionConfigBoolean: Rules(default_on_error=("description", "category", "_meta"), constants={"type": "boolean"}),
+    SessionConfigBoolean: Rules(
+        default_on_error=("description", "category", "_meta"), constants={"type": "boolean"}, copies={"name": "id"}
+    ),
     SessionConfigOptionsCapabilities: Rules(default_on_error=("boolean", "_meta")),
-    SessionConfigSelect: Rules(default_on_error=("description", "category", "_meta"), constants={"type": "select"}),
-    SessionConfigSelectGroup: Rules(default_on_error=("options", "_meta"), skip_invalid_items=("options",)),
-    SessionConfigSelectOption: Rules(default_on_error=("description", "_meta")),
+    SessionConfigSelect: Rules(
+        default_on_error=("description", "category", "_meta"), constants={"type": "select"}, copies={"name": "id"}
+    ),
+    SessionConfigSelectGroup: Rules(
+        default_on_error=("options", "_meta"), skip_invalid_items=("options",), copies={"name": "group"}
+    ),
+    SessionConfigSelectOption: Rules(default_on_error=("description", "_meta"), copies={"name": "value"}),
     SessionDeleteCapabilities: Rules(default_on_error=("_meta",)),
     SessionFormElicitation: Rules(default_on_error=("toolCallId", "_meta"), constants={"mode": "form"}),
     SessionInfo: Rules(
@@ -393,8 +410,12 @@ RULES: Final[dict[type, Rules]] = {
         constants={"sessionUpdate": "session_message"},
     ),
     SessionMessageChunk: Rules(default_on_error=("_meta",), constants={"sessionUpdate": "session_message_chunk"}),
-    SessionMode: Rules(default_on_error=("description", "_meta")),
-    SessionModeState: Rules(default_on_error=("availableModes", "_meta"), skip_invalid_items=("availableModes",)),
+    SessionMode: Rules(default_on_error=("description", "_meta"), copies={"name": "id"}),
+    SessionModeState: Rules(
+        default_on_error=("availableModes", "_meta"),
+        skip_invalid_items=("availableModes",),
+        fallbacks={"availableModes": []},
+    ),
     SessionNotification: Rules(default_on_error=("_meta",)),
     SessionOtherElicitation: Rules(default_on_error=("toolCallId", "_meta"), reserved={"mode": ("form", "url")}),
     SessionReference: Rules(default_on_error=("_meta",), constants={"type": "session"}),
@@ -405,12 +426,14 @@ RULES: Final[dict[type, Rules]] = {
     SessionTitleCapabilities: Rules(default_on_error=("_meta",)),
     SessionUrlElicitation: Rules(default_on_error=("toolCallId", "_meta"), constants={"mode": "url"}),
     SetSessionConfigOptionResponse: Rules(
-        default_on_error=("configOptions", "_meta"), skip_invalid_items=("configOptions",)
+        default_on_error=("configOptions", "_meta"),
+        skip_invalid_items=("configOptions",),
+        fallbacks={"configOptions": []},
     ),
     SetSessionModeRequest: Rules(default_on_error=("_meta",)),
     SetSessionModeResponse: Rules(default_on_error=("_meta",)),
     SetSessionTitleRequest: Rules(default_on_error=("_meta",)),
-    SetSessionTitleResponse: Rules(default_on_error=("_meta",)),
+    SetSessionTitleResponse: Rules(default_on_error=("_meta",), fallbacks={"title": ""}),
     StringMultiSelectItems: Rules(default_on_error=("_meta",), constants={"type": "string"}),
     StringPropertySchema: Rules(
         default_on_error=("title", "description", "default", "_meta"), constants={"type": "string"}
@@ -425,7 +448,9 @@ RULES: Final[dict[type, Rules]] = {
     Terminal: Rules(default_on_error=("_meta",), constants={"type": "terminal"}),
     TerminalExitStatus: Rules(default_on_error=("exitCode", "signal", "_meta")),
     TerminalOutputRequest: Rules(default_on_error=("_meta",)),
-    TerminalOutputResponse: Rules(default_on_error=("exitStatus", "_meta")),
+    TerminalOutputResponse: Rules(
+        default_on_error=("exitStatus", "_meta"), fallbacks={"output": "", "truncated": False}
+    ),
     TextContent: Rules(default_on_error=("annotations", "_meta"), constants={"type": "text"}),
     TextResourceContents: Rules(default_on_error=("mimeType", "_meta")),
     TitledMultiSelectItems: Rules(default_on_error=("_meta",), reserved={"type": ("string",)}),

@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Final, Literal
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
-from acpgen.rpc.structs import FrozenModel, Model, OpenModel, UInt, UInt16, UInt32, placeholder, untagged
+from acpgen.rpc.structs import (
+    FrozenModel,
+    Model,
+    OpenModel,
+    UInt,
+    UInt16,
+    UInt32,
+    placeholder,
+    untagged,
+)
 
 if TYPE_CHECKING:
     from ._aliases import (

@@ -283,17 +283,24 @@ RULES: Final[dict[type, Rules]] = {
     AudioContent: Rules(default_on_error=("annotations", "_meta"), constants={"type": "audio"}),
     AuthAccount: Rules(default_on_error=("description", "active", "name", "email", "organization", "_meta")),
     AuthCapabilities: Rules(default_on_error=("terminal", "_meta")),
-    AuthMethodAgent: Rules(default_on_error=("description", "_meta"), reserved={"type": ("terminal",)}),
+    AuthMethodAgent: Rules(
+        default_on_error=("description", "_meta"), reserved={"type": ("terminal",)}, copies={"name": "id"}
+    ),
     AuthMethodTerminal: Rules(
-        default_on_error=("description", "_meta"), default_on_null=("args", "env"), constants={"type": "terminal"}
+        default_on_error=("description", "_meta"),
+        default_on_null=("args", "env"),
+        constants={"type": "terminal"},
+        copies={"name": "id"},
     ),
     AuthStatusCapabilities: Rules(default_on_error=("_meta",)),
     AuthStatusRequest: Rules(default_on_error=("_meta",)),
-    AuthStatusResponse: Rules(default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",)),
+    AuthStatusResponse: Rules(
+        default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",), fallbacks={"state": "unknown"}
+    ),
     AuthStatusUpdateNotification: Rules(default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",)),
     AuthenticateRequest: Rules(default_on_error=("_meta",)),
     AuthenticateResponse: Rules(default_on_error=("_meta",)),
-    AvailableCommand: Rules(default_on_error=("input", "_meta")),
+    AvailableCommand: Rules(default_on_error=("input", "_meta"), fallbacks={"description": ""}),
     AvailableCommandsUpdate: Rules(
         default_on_error=("availableCommands", "_meta"),
         skip_invalid_items=("availableCommands",),
@@ -373,7 +380,7 @@ RULES: Final[dict[type, Rules]] = {
         only_with={"error": ("stopReason", ("error",))},
     ),
     ImageContent: Rules(default_on_error=("annotations", "uri", "_meta"), constants={"type": "image"}),
-    Implementation: Rules(default_on_error=("title", "_meta")),
+    Implementation: Rules(default_on_error=("title", "_meta"), fallbacks={"version": ""}),
     InitializeRequest: Rules(default_on_error=("clientCapabilities", "clientInfo", "_meta")),
     InitializeResponse: Rules(
         default_on_error=("agentCapabilities", "authMethods", "agentInfo", "_meta"), skip_invalid_items=("authMethods",)
@@ -386,7 +393,11 @@ RULES: Final[dict[type, Rules]] = {
     ListProvidersRequest: Rules(default_on_error=("_meta",)),
     ListProvidersResponse: Rules(default_on_error=("_meta",)),
     ListSessionsRequest: Rules(default_on_error=("_meta",)),
-    ListSessionsResponse: Rules(default_on_error=("sessions", "nextCursor", "_meta"), skip_invalid_items=("sessions",)),
+    ListSessionsResponse: Rules(
+        default_on_error=("sessions", "nextCursor", "_meta"),
+        skip_invalid_items=("sessions",),
+        fallbacks={"sessions": []},
+    ),
     LoadSessionRequest: Rules(
         default_on_error=("_meta",), default_on_null=("mcpServers", "additionalDirectories", "configOptions")
     ),
@@ -433,7 +444,7 @@ RULES: Final[dict[type, Rules]] = {
         default_on_error=("entries", "_meta"), skip_invalid_items=("entries",), constants={"sessionUpdate": "plan"}
     ),
     PlanCapabilities: Rules(default_on_error=("_meta",)),
-    PlanEntry: Rules(default_on_error=("_meta",)),
+    PlanEntry: Rules(default_on_error=("_meta",), fallbacks={"priority": "medium", "status": "pending"}),
     PlanItems: Rules(
         default_on_error=("entries", "_meta"), skip_invalid_items=("entries",), constants={"type": "items"}
     ),
@@ -441,7 +452,7 @@ RULES: Final[dict[type, Rules]] = {
     PlanRemoved: Rules(default_on_error=("_meta",), constants={"sessionUpdate": "plan_removed"}),
     PlanUpdate: Rules(default_on_error=("_meta",), constants={"sessionUpdate": "plan_update"}),
     PromptRequest: Rules(default_on_error=("_meta",)),
-    PromptResponse: Rules(default_on_error=("usage", "_meta")),
+    PromptResponse: Rules(default_on_error=("usage", "_meta"), fallbacks={"stopReason": "end_turn"}),
     PromptSuggestion: Rules(default_on_error=("_meta",)),
     PromptSuggestionsAudioCapabilities: Rules(default_on_error=("_meta",)),
     PromptSuggestionsCapabilities: Rules(default_on_error=("image", "audio", "embeddedContext", "_meta")),
@@ -485,7 +496,7 @@ RULES: Final[dict[type, Rules]] = {
     RequestFormElicitation: Rules(default_on_error=("_meta",), constants={"mode": "form"}),
     RequestOtherElicitation: Rules(default_on_error=("_meta",), reserved={"mode": ("form", "url")}),
     RequestPermissionRequest: Rules(default_on_error=("_meta",)),
-    RequestPermissionResponse: Rules(default_on_error=("_meta",)),
+    RequestPermissionResponse: Rules(default_on_error=("_meta",), fallbacks={"outcome": {"outcome": "cancelled"}}),
     RequestUrlElicitation: Rules(default_on_error=("_meta",), constants={"mode": "url"}),
     RequiresActionStateUpdate: Rules(default_on_error=("_meta",), constants={"state": "requires_action"}),
     ResourceLink: Rules(
@@ -505,11 +516,17 @@ RULES: Final[dict[type, Rules]] = {
     SessionArchiveCapabilities: Rules(default_on_error=("_meta",)),
     SessionCancelCapabilities: Rules(default_on_error=("_meta",)),
     SessionCloseCapabilities: Rules(default_on_error=("_meta",)),
-    SessionConfigBoolean: Rules(default_on_error=("description", "category", "_meta"), constants={"type": "boolean"}),
+    SessionConfigBoolean: Rules(
+        default_on_error=("description", "category", "_meta"), constants={"type": "boolean"}, copies={"name": "id"}
+    ),
     SessionConfigOptionsCapabilities: Rules(default_on_error=("boolean", "_meta")),
-    SessionConfigSelect: Rules(default_on_error=("description", "category", "_meta"), constants={"type": "select"}),
-    SessionConfigSelectGroup: Rules(default_on_error=("options", "_meta"), skip_invalid_items=("options",)),
-    SessionConfigSelectOption: Rules(default_on_error=("description", "_meta")),
+    SessionConfigSelect: Rules(
+        default_on_error=("description", "category", "_meta"), constants={"type": "select"}, copies={"name": "id"}
+    ),
+    SessionConfigSelectGroup: Rules(
+        default_on_error=("options", "_meta"), skip_invalid_items=("options",), copies={"name": "group"}
+    ),
+    SessionConfigSelectOption: Rules(default_on_error=("description", "_meta"), copies={"name": "value"}),
     SessionDeleteCapabilities: Rules(default_on_error=("_meta",)),
     SessionForkCapabilities: Rules(default_on_error=("_meta",)),
     SessionFormElicitation: Rules(default_on_error=("toolCallId", "_meta"), constants={"mode": "form"}),
@@ -535,8 +552,12 @@ RULES: Final[dict[type, Rules]] = {
     ),
     SessionMessageChunk: Rules(default_on_error=("_meta",), constants={"sessionUpdate": "session_message_chunk"}),
     SessionMessageCursorAnchor: Rules(default_on_error=("_meta",), constants={"type": "session_message"}),
-    SessionMode: Rules(default_on_error=("description", "_meta")),
-    SessionModeState: Rules(default_on_error=("availableModes", "_meta"), skip_invalid_items=("availableModes",)),
+    SessionMode: Rules(default_on_error=("description", "_meta"), copies={"name": "id"}),
+    SessionModeState: Rules(
+        default_on_error=("availableModes", "_meta"),
+        skip_invalid_items=("availableModes",),
+        fallbacks={"availableModes": []},
+    ),
     SessionNotification: Rules(default_on_error=("_meta",)),
     SessionOptionsCapabilities: Rules(default_on_error=("_meta",)),
     SessionOptionsRequest: Rules(default_on_error=("_meta",), default_on_null=("additionalDirectories",)),
@@ -557,12 +578,14 @@ RULES: Final[dict[type, Rules]] = {
     SetProviderRequest: Rules(default_on_error=("_meta",)),
     SetProviderResponse: Rules(default_on_error=("_meta",)),
     SetSessionConfigOptionResponse: Rules(
-        default_on_error=("configOptions", "_meta"), skip_invalid_items=("configOptions",)
+        default_on_error=("configOptions", "_meta"),
+        skip_invalid_items=("configOptions",),
+        fallbacks={"configOptions": []},
     ),
     SetSessionModeRequest: Rules(default_on_error=("_meta",)),
     SetSessionModeResponse: Rules(default_on_error=("_meta",)),
     SetSessionTitleRequest: Rules(default_on_error=("_meta",)),
-    SetSessionTitleResponse: Rules(default_on_error=("_meta",)),
+    SetSessionTitleResponse: Rules(default_on_error=("_meta",), fallbacks={"title": ""}),
     StringMultiSelectItems: Rules(default_on_error=("_meta",), constants={"type": "string"}),
     StringPropertySchema: Rules(
         default_on_error=("title", "description", "default", "_meta"), constants={"type": "string"}
@@ -577,7 +600,9 @@ RULES: Final[dict[type, Rules]] = {
     Terminal: Rules(default_on_error=("_meta",), constants={"type": "terminal"}),
     TerminalExitStatus: Rules(default_on_error=("exitCode", "signal", "_meta")),
     TerminalOutputRequest: Rules(default_on_error=("_meta",)),
-    TerminalOutputResponse: Rules(default_on_error=("exitStatus", "_meta")),
+    TerminalOutputResponse: Rules(
+        default_on_error=("exitStatus", "_meta"), fallbacks={"output": "", "truncated": False}
+    ),
     TextContent: Rules(default_on_error=("annotations", "_meta"), constants={"type": "text"}),
     TextResourceContents: Rules(default_on_error=("mimeType", "_meta")),
     TitledMultiSelectItems: Rules(default_on_error=("_meta",), reserved={"type": ("string",)}),

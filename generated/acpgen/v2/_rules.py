@@ -224,13 +224,20 @@ RULES: Final[dict[type, Rules]] = {
     ),
     AudioContent: Rules(default_on_error=("annotations", "_meta"), constants={"type": "audio"}),
     AuthAccount: Rules(default_on_error=("description", "active", "name", "email", "organization", "_meta")),
-    AuthMethodAgent: Rules(default_on_error=("description", "_meta"), constants={"type": "agent"}),
+    AuthMethodAgent: Rules(
+        default_on_error=("description", "_meta"), constants={"type": "agent"}, copies={"name": "id"}
+    ),
     AuthMethodTerminal: Rules(
-        default_on_error=("description", "_meta"), default_on_null=("args", "env"), constants={"type": "terminal"}
+        default_on_error=("description", "_meta"),
+        default_on_null=("args", "env"),
+        constants={"type": "terminal"},
+        copies={"name": "id"},
     ),
     AuthStatusCapabilities: Rules(default_on_error=("_meta",)),
     AuthStatusRequest: Rules(default_on_error=("_meta",)),
-    AuthStatusResponse: Rules(default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",)),
+    AuthStatusResponse: Rules(
+        default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",), fallbacks={"state": "unknown"}
+    ),
     AuthStatusUpdateNotification: Rules(default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",)),
     AvailableCommandsUpdate: Rules(
         default_on_error=("_meta",),
@@ -312,7 +319,7 @@ RULES: Final[dict[type, Rules]] = {
         only_with={"error": ("stopReason", ("error",))},
     ),
     ImageContent: Rules(default_on_error=("uri", "annotations", "_meta"), constants={"type": "image"}),
-    Implementation: Rules(default_on_error=("title", "_meta")),
+    Implementation: Rules(default_on_error=("title", "_meta"), fallbacks={"version": ""}),
     InitializeRequest: Rules(default_on_error=("capabilities", "_meta")),
     InitializeResponse: Rules(
         default_on_error=("capabilities", "authMethods", "_meta"), skip_invalid_items=("authMethods",)
@@ -321,7 +328,9 @@ RULES: Final[dict[type, Rules]] = {
         default_on_error=("title", "description", "default", "_meta"), constants={"type": "integer"}
     ),
     ListSessionsRequest: Rules(default_on_error=("_meta",)),
-    ListSessionsResponse: Rules(default_on_error=("sessions", "_meta"), skip_invalid_items=("sessions",)),
+    ListSessionsResponse: Rules(
+        default_on_error=("sessions", "_meta"), skip_invalid_items=("sessions",), fallbacks={"sessions": []}
+    ),
     LoginAuthRequest: Rules(default_on_error=("_meta",)),
     LoginAuthResponse: Rules(default_on_error=("_meta",)),
     LogoutAuthRequest: Rules(default_on_error=("_meta",)),
@@ -405,7 +414,7 @@ RULES: Final[dict[type, Rules]] = {
     ),
     OtherToolCallContent: Rules(reserved={"type": ("content", "diff", "terminal", "session")}),
     PermissionOption: Rules(default_on_error=("_meta",)),
-    PlanEntry: Rules(default_on_error=("_meta",)),
+    PlanEntry: Rules(default_on_error=("_meta",), fallbacks={"priority": "medium", "status": "pending"}),
     PlanItems: Rules(default_on_error=("_meta",), skip_invalid_items=("entries",), constants={"type": "items"}),
     PlanMarkdown: Rules(default_on_error=("path", "_meta"), constants={"type": "markdown"}),
     PlanRemoved: Rules(default_on_error=("_meta",), constants={"sessionUpdate": "plan_removed"}),
@@ -425,7 +434,7 @@ RULES: Final[dict[type, Rules]] = {
         default_on_error=("_meta",), reserved={"mode": ("form", "url")}, forbidden=("sessionId", "toolCallId")
     ),
     RequestPermissionRequest: Rules(default_on_error=("description", "_meta")),
-    RequestPermissionResponse: Rules(default_on_error=("_meta",)),
+    RequestPermissionResponse: Rules(default_on_error=("_meta",), fallbacks={"outcome": {"outcome": "cancelled"}}),
     RequestUrlElicitation: Rules(
         default_on_error=("_meta",), constants={"mode": "url"}, forbidden=("sessionId", "toolCallId")
     ),
@@ -456,10 +465,16 @@ RULES: Final[dict[type, Rules]] = {
     SessionCapabilities: Rules(
         default_on_error=("prompt", "mcp", "delete", "additionalDirectories", "systemPrompt", "title", "_meta")
     ),
-    SessionConfigBoolean: Rules(default_on_error=("description", "category", "_meta"), constants={"type": "boolean"}),
-    SessionConfigSelect: Rules(default_on_error=("description", "category", "_meta"), constants={"type": "select"}),
-    SessionConfigSelectGroup: Rules(default_on_error=("options", "_meta"), skip_invalid_items=("options",)),
-    SessionConfigSelectOption: Rules(default_on_error=("description", "_meta")),
+    SessionConfigBoolean: Rules(
+        default_on_error=("description", "category", "_meta"), constants={"type": "boolean"}, copies={"name": "id"}
+    ),
+    SessionConfigSelect: Rules(
+        default_on_error=("description", "category", "_meta"), constants={"type": "select"}, copies={"name": "id"}
+    ),
+    SessionConfigSelectGroup: Rules(
+        default_on_error=("options", "_meta"), skip_invalid_items=("options",), copies={"name": "group"}
+    ),
+    SessionConfigSelectOption: Rules(default_on_error=("description", "_meta"), copies={"name": "value"}),
     SessionDeleteCapabilities: Rules(default_on_error=("_meta",)),
     SessionFormElicitation: Rules(
         default_on_error=("toolCallId", "_meta"), constants={"mode": "form"}, forbidden=("requestId",)
@@ -493,9 +508,11 @@ RULES: Final[dict[type, Rules]] = {
     SessionUrlElicitation: Rules(
         default_on_error=("toolCallId", "_meta"), constants={"mode": "url"}, forbidden=("requestId",)
     ),
-    SetSessionConfigOptionResponse: Rules(default_on_error=("_meta",), skip_invalid_items=("configOptions",)),
+    SetSessionConfigOptionResponse: Rules(
+        default_on_error=("_meta",), skip_invalid_items=("configOptions",), fallbacks={"configOptions": []}
+    ),
     SetSessionTitleRequest: Rules(default_on_error=("_meta",)),
-    SetSessionTitleResponse: Rules(default_on_error=("_meta",)),
+    SetSessionTitleResponse: Rules(default_on_error=("_meta",), fallbacks={"title": ""}),
     StringMultiSelectItems: Rules(default_on_error=("_meta",), constants={"type": "string"}),
     StringPropertySchema: Rules(
         default_on_error=("title", "description", "default", "_meta"), constants={"type": "string"}

@@ -295,13 +295,20 @@ RULES: Final[dict[type, Rules]] = {
     ArchiveSessionResponse: Rules(default_on_error=("_meta",)),
     AudioContent: Rules(default_on_error=("annotations", "_meta"), constants={"type": "audio"}),
     AuthAccount: Rules(default_on_error=("description", "active", "name", "email", "organization", "_meta")),
-    AuthMethodAgent: Rules(default_on_error=("description", "_meta"), constants={"type": "agent"}),
+    AuthMethodAgent: Rules(
+        default_on_error=("description", "_meta"), constants={"type": "agent"}, copies={"name": "id"}
+    ),
     AuthMethodTerminal: Rules(
-        default_on_error=("description", "_meta"), default_on_null=("args", "env"), constants={"type": "terminal"}
+        default_on_error=("description", "_meta"),
+        default_on_null=("args", "env"),
+        constants={"type": "terminal"},
+        copies={"name": "id"},
     ),
     AuthStatusCapabilities: Rules(default_on_error=("_meta",)),
     AuthStatusRequest: Rules(default_on_error=("_meta",)),
-    AuthStatusResponse: Rules(default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",)),
+    AuthStatusResponse: Rules(
+        default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",), fallbacks={"state": "unknown"}
+    ),
     AuthStatusUpdateNotification: Rules(default_on_error=("accounts", "_meta"), skip_invalid_items=("accounts",)),
     AvailableCommandsUpdate: Rules(
         default_on_error=("_meta",),
@@ -403,7 +410,7 @@ RULES: Final[dict[type, Rules]] = {
         only_with={"error": ("stopReason", ("error",))},
     ),
     ImageContent: Rules(default_on_error=("uri", "annotations", "_meta"), constants={"type": "image"}),
-    Implementation: Rules(default_on_error=("title", "_meta")),
+    Implementation: Rules(default_on_error=("title", "_meta"), fallbacks={"version": ""}),
     InitializeRequest: Rules(default_on_error=("capabilities", "_meta")),
     InitializeResponse: Rules(
         default_on_error=("capabilities", "authMethods", "_meta"), skip_invalid_items=("authMethods",)
@@ -414,7 +421,9 @@ RULES: Final[dict[type, Rules]] = {
     ListProvidersRequest: Rules(default_on_error=("_meta",)),
     ListProvidersResponse: Rules(default_on_error=("_meta",)),
     ListSessionsRequest: Rules(default_on_error=("_meta",)),
-    ListSessionsResponse: Rules(default_on_error=("sessions", "_meta"), skip_invalid_items=("sessions",)),
+    ListSessionsResponse: Rules(
+        default_on_error=("sessions", "_meta"), skip_invalid_items=("sessions",), fallbacks={"sessions": []}
+    ),
     LoginAuthRequest: Rules(default_on_error=("_meta",)),
     LoginAuthResponse: Rules(default_on_error=("_meta",)),
     LogoutAuthRequest: Rules(default_on_error=("_meta",)),
@@ -514,7 +523,7 @@ RULES: Final[dict[type, Rules]] = {
     ),
     OtherToolCallContent: Rules(reserved={"type": ("content", "diff", "terminal", "session")}),
     PermissionOption: Rules(default_on_error=("_meta",)),
-    PlanEntry: Rules(default_on_error=("_meta",)),
+    PlanEntry: Rules(default_on_error=("_meta",), fallbacks={"priority": "medium", "status": "pending"}),
     PlanItems: Rules(default_on_error=("_meta",), skip_invalid_items=("entries",), constants={"type": "items"}),
     PlanMarkdown: Rules(default_on_error=("path", "_meta"), constants={"type": "markdown"}),
     PlanRemoved: Rules(default_on_error=("_meta",), constants={"sessionUpdate": "plan_removed"}),
@@ -573,7 +582,7 @@ RULES: Final[dict[type, Rules]] = {
         default_on_error=("_meta",), reserved={"mode": ("form", "url")}, forbidden=("sessionId", "toolCallId")
     ),
     RequestPermissionRequest: Rules(default_on_error=("description", "_meta")),
-    RequestPermissionResponse: Rules(default_on_error=("_meta",)),
+    RequestPermissionResponse: Rules(default_on_error=("_meta",), fallbacks={"outcome": {"outcome": "cancelled"}}),
     RequestUrlElicitation: Rules(
         default_on_error=("_meta",), constants={"mode": "url"}, forbidden=("sessionId", "toolCallId")
     ),
@@ -620,10 +629,16 @@ RULES: Final[dict[type, Rules]] = {
             "_meta",
         )
     ),
-    SessionConfigBoolean: Rules(default_on_error=("description", "category", "_meta"), constants={"type": "boolean"}),
-    SessionConfigSelect: Rules(default_on_error=("description", "category", "_meta"), constants={"type": "select"}),
-    SessionConfigSelectGroup: Rules(default_on_error=("options", "_meta"), skip_invalid_items=("options",)),
-    SessionConfigSelectOption: Rules(default_on_error=("description", "_meta")),
+    SessionConfigBoolean: Rules(
+        default_on_error=("description", "category", "_meta"), constants={"type": "boolean"}, copies={"name": "id"}
+    ),
+    SessionConfigSelect: Rules(
+        default_on_error=("description", "category", "_meta"), constants={"type": "select"}, copies={"name": "id"}
+    ),
+    SessionConfigSelectGroup: Rules(
+        default_on_error=("options", "_meta"), skip_invalid_items=("options",), copies={"name": "group"}
+    ),
+    SessionConfigSelectOption: Rules(default_on_error=("description", "_meta"), copies={"name": "value"}),
     SessionDeleteCapabilities: Rules(default_on_error=("_meta",)),
     SessionForkCapabilities: Rules(default_on_error=("_meta",)),
     SessionFormElicitation: Rules(
@@ -672,9 +687,11 @@ RULES: Final[dict[type, Rules]] = {
     ),
     SetProviderRequest: Rules(default_on_error=("_meta",)),
     SetProviderResponse: Rules(default_on_error=("_meta",)),
-    SetSessionConfigOptionResponse: Rules(default_on_error=("_meta",), skip_invalid_items=("configOptions",)),
+    SetSessionConfigOptionResponse: Rules(
+        default_on_error=("_meta",), skip_invalid_items=("configOptions",), fallbacks={"configOptions": []}
+    ),
     SetSessionTitleRequest: Rules(default_on_error=("_meta",)),
-    SetSessionTitleResponse: Rules(default_on_error=("_meta",)),
+    SetSessionTitleResponse: Rules(default_on_error=("_meta",), fallbacks={"title": ""}),
     Skill: Rules(default_on_error=("path", "_meta"), constants={"type": "skill"}),
     SkillReference: Rules(default_on_error=("_meta",), constants={"type": "skill"}),
     StringMultiSelectItems: Rules(default_on_error=("_meta",), constants={"type": "string"}),

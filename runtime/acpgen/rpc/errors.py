@@ -20,6 +20,14 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
+from acpgen.codec.errors import AcpError as AcpError
+from acpgen.codec.errors import DecodeError as DecodeError
+from acpgen.codec.errors import EncodeError as EncodeError
+from acpgen.codec.errors import MissingExtraError as MissingExtraError
+from acpgen.codec.errors import ProtocolError as ProtocolError
+from acpgen.codec.errors import UsageError as UsageError
+from acpgen.codec.errors import needs_extra as needs_extra
+
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if code not in b"\t\n"}
 
 
@@ -42,10 +50,6 @@ class Code(IntEnum):
     UNSUPPORTED_VERSION = -32022
 
 
-class AcpError(Exception):
-    """The root of the tree."""
-
-
 class RpcError(AcpError):
     """An error reply. The code, message and data of one that a handler raises are sent to the peer."""
 
@@ -66,45 +70,12 @@ class RemoteError(RpcError):
     """
 
 
-class ProtocolError(AcpError):
-    """The peer sent something that the protocol does not allow."""
-
-
-class DecodeError(ProtocolError, ValueError):
-    """A value does not fit its type. The text names the JSON path and never quotes the value (RPC-3)."""
-
-    def __init__(self, reason: str, path: Sequence[str | int] = ()) -> None:
-        super().__init__(reason, path)
-        self.reason = reason
-        self.path = tuple(path)
-
-    @property
-    def json_path(self) -> str:
-        """The path as text, such as `$.prompt[0].text`."""
-        return "$" + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
-
-    def __str__(self) -> str:
-        return f"{self.reason} at {self.json_path}"
-
-
 class VersionError(ProtocolError):
     """The two sides have no protocol version in common."""
 
 
-class UsageError(AcpError):
-    """The SDK was used in a way that cannot work."""
-
-
 class CapabilityError(UsageError):
     """The message needs a capability that the peer did not advertise."""
-
-
-class EncodeError(UsageError):
-    """An outgoing value cannot be written as JSON, or does not fit its type."""
-
-
-class MissingExtraError(UsageError, ImportError):
-    """A feature's optional dependencies are not installed."""
 
 
 class LimitError(AcpError):
@@ -128,17 +99,6 @@ class ProcessError(ConnectionClosed):
         if not self.stderr:
             return self.summary
         return "\n  ".join([f"{self.summary}; its last stderr lines:", *map(printable, self.stderr)])
-
-
-@contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    """Wrap the imports of an optional feature, so that a missing package names the extra to install."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"this needs acpgen's '{extra}' extra, which is not installed (no module named {error.name!r})"
-        ) from None
 
 
 def lone(error: BaseException) -> BaseException:

@@ -11,6 +11,7 @@ from pydantic import Field
 from typing_extensions import TypeAliasType
 
 from acpgen.rpc.pydantic_model import PydanticModel
+from acpgen.rpc.structs import Unlisted
 
 
 class PromptCapabilities(PydanticModel):
@@ -591,14 +592,14 @@ PermissionOptionId = TypeAliasType("PermissionOptionId", str)
 
 
 PermissionOptionKind = TypeAliasType(
-    "PermissionOptionKind", Literal["allow_once", "allow_always", "reject_once", "reject_always"]
+    "PermissionOptionKind", Literal["allow_once", "allow_always", "reject_once", "reject_always"] | Unlisted
 )
 
 
-PlanEntryPriority = TypeAliasType("PlanEntryPriority", Literal["high", "medium", "low"])
+PlanEntryPriority = TypeAliasType("PlanEntryPriority", Literal["high", "medium", "low"] | Unlisted)
 
 
-PlanEntryStatus = TypeAliasType("PlanEntryStatus", Literal["pending", "in_progress", "completed"])
+PlanEntryStatus = TypeAliasType("PlanEntryStatus", Literal["pending", "in_progress", "completed"] | Unlisted)
 
 
 PlanId = TypeAliasType("PlanId", str)
@@ -633,10 +634,12 @@ SessionId = TypeAliasType("SessionId", str)
 SessionModeId = TypeAliasType("SessionModeId", str)
 
 
-StopReason = TypeAliasType("StopReason", Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"])
+StopReason = TypeAliasType(
+    "StopReason", Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"] | Unlisted
+)
 
 
-StringFormat = TypeAliasType("StringFormat", Literal["email", "uri", "date", "date-time"])
+StringFormat = TypeAliasType("StringFormat", Literal["email", "uri", "date", "date-time"] | Unlisted)
 
 
 SystemPromptMode = TypeAliasType("SystemPromptMode", Literal["append", "override"] | str)

@@ -11,6 +11,7 @@ from pydantic import Field
 from typing_extensions import TypeAliasType
 
 from acpgen.rpc.pydantic_model import PydanticModel
+from acpgen.rpc.structs import Unlisted
 
 
 class PromptCapabilities(PydanticModel):
@@ -752,14 +753,14 @@ PermissionOptionId = TypeAliasType("PermissionOptionId", str)
 
 
 PermissionOptionKind = TypeAliasType(
-    "PermissionOptionKind", Literal["allow_once", "allow_always", "reject_once", "reject_always"]
+    "PermissionOptionKind", Literal["allow_once", "allow_always", "reject_once", "reject_always"] | Unlisted
 )
 
 
-PlanEntryPriority = TypeAliasType("PlanEntryPriority", Literal["high", "medium", "low"])
+PlanEntryPriority = TypeAliasType("PlanEntryPriority", Literal["high", "medium", "low"] | Unlisted)
 
 
-PlanEntryStatus = TypeAliasType("PlanEntryStatus", Literal["pending", "in_progress", "completed"])
+PlanEntryStatus = TypeAliasType("PlanEntryStatus", Literal["pending", "in_progress", "completed"] | Unlisted)
 
 
 PlanId = TypeAliasType("PlanId", str)
@@ -815,10 +816,12 @@ SessionModeId = TypeAliasType("SessionModeId", str)
 SessionStatus = TypeAliasType("SessionStatus", Literal["open", "saved"] | str)
 
 
-StopReason = TypeAliasType("StopReason", Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"])
+StopReason = TypeAliasType(
+    "StopReason", Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"] | Unlisted
+)
 
 
-StringFormat = TypeAliasType("StringFormat", Literal["email", "uri", "date", "date-time"])
+StringFormat = TypeAliasType("StringFormat", Literal["email", "uri", "date", "date-time"] | Unlisted)
 
 
 SystemPromptMode = TypeAliasType("SystemPromptMode", Literal["append", "override"] | str)

@@ -1,9 +1,10 @@
 """The slow path: build typed values from parsed JSON by their annotations and the generated `Rules`.
 
 It runs where msgspec alone gave up, so it repairs what the `x-deserialize-*` keywords allow, keeps unknown variants,
-and says exactly where a value is wrong. With `strict` it repairs nothing (DEC-1).
+and says exactly where a value is wrong. With `strict` it repairs nothing.
 """
 
+import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -12,9 +13,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 import msgspec
 
-from acpgen.rpc import foreign
-from acpgen.rpc.errors import DecodeError
-from acpgen.rpc.structs import GENERATED, OpenModel, layout, rules_of
+from acpgen.codec import _foreign
+from acpgen.codec.errors import DecodeError
+from acpgen.codec.structs import GENERATED, OpenModel, Unlisted, layout, rules_of
 
 Reader = Callable[[Any], Any]
 
@@ -37,6 +38,10 @@ _LIMITS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "pattern": ("a match for {}", lambda value, limit: re.search(limit, value)),
 }
 _OMITTED: Any = object()
+
+
+class _UnknownVariant(DecodeError):
+    """The value itself, and not something inside it, has a tag that its union does not list."""
 
 
 class _Variant(NamedTuple):
@@ -77,7 +82,7 @@ def reader(hint: Any, strict: bool = False, skip: bool = False) -> Reader:
     if twin := getattr(hint, "acp_twin", None):
         read = reader(twin(), strict)
         return lambda value: hint.from_struct(read(value))
-    return foreign.reader(hint, lambda inner: reader(inner, strict))
+    return _foreign.reader(hint, lambda inner: reader(inner, strict))
 
 
 def _scalar(kind: type) -> Reader:
@@ -154,7 +159,7 @@ def _map(item: Reader) -> Reader:
             try:
                 items[key] = item(each)
             except DecodeError as error:
-                raise _under(foreign.safe_step(key), error) from None
+                raise _under(_foreign.safe_step(key), error) from None
         return items
 
     return read
@@ -164,9 +169,26 @@ def _union(members: Sequence[Any], strict: bool, skip: bool) -> Reader:
     if NoneType in members:
         rest = _union([member for member in members if member is not NoneType], strict, skip)
         return lambda value: None if value is None else rest(value)
+    if Unlisted in members:
+        listed = _union([member for member in members if member is not Unlisted], strict, skip)
+        return listed if strict else _or_unlisted(listed)
     if str in members:
         members = [m for m in members if get_origin(m) is not Literal or {*map(type, get_args(m))} != {str}]
     return _by_tag([_variant(member, reader(member, strict, skip)) for member in members])
+
+
+def _or_unlisted(listed: Reader) -> Reader:
+    """Keep a string that an enum does not list, so that one new value does not fail the whole message."""
+
+    def read(value: Any) -> Any:
+        try:
+            return listed(value)
+        except DecodeError:
+            if type(value) is not str:
+                raise
+            return Unlisted(value)
+
+    return read
 
 
 def _variant(hint: Any, read: Reader) -> _Variant:
@@ -179,7 +201,7 @@ def _variant(hint: Any, read: Reader) -> _Variant:
 
 
 def _by_tag(members: Sequence[_Variant]) -> Reader:
-    """Choose by one tag at a time. A known tag settles the variant, whether or not the rest fits (DEC-4)."""
+    """Choose by one tag at a time. A known tag settles the variant, whether or not the rest fits."""
     key = next((key for member in members for key in member.tags), None)
     if key is None or len(members) == 1:
         return _best_fit(members)
@@ -195,6 +217,8 @@ def _by_tag(members: Sequence[_Variant]) -> Reader:
         tag = value.get(key) if type(value) is dict else None
         if chosen := (readers.get(tag) if isinstance(tag, str | int) else None) or fallback:
             return chosen(value)
+        if isinstance(tag, str):
+            raise _UnknownVariant(reason, (key,))
         raise DecodeError(reason, (key,)) if type(value) is dict else _expected(dict, value)
 
     return choose
@@ -235,6 +259,24 @@ def _default_on_null(inner: Reader, empty: Callable[[], Any]) -> Reader:
     return lambda value: inner(empty() if value is None else value)
 
 
+def _default_on_unknown(inner: Reader, fallback: Any, place: str) -> Reader:
+    """A variant that the union does not list is read as `fallback`. A listed one with a bad body still fails."""
+
+    def read(value: Any) -> Any:
+        try:
+            return inner(value)
+        except _UnknownVariant:
+            _warn_once(f"a received {place} is of an unknown kind, and is read as {fallback}")
+            return inner(fallback)
+
+    return read
+
+
+@cache
+def _warn_once(text: str) -> None:
+    logging.getLogger("acpgen").warning("%s", text)
+
+
 def _not_null(inner: Reader) -> Reader:
     def read(value: Any) -> Any:
         if value is None:
@@ -265,7 +307,7 @@ class _Object:
         self.guarded = bool(rules.reserved or rules.implied or rules.forbidden or rules.conditions)
         self.open = issubclass(self.cls, OpenModel)
         hints = get_type_hints(self.cls, localns=aliases, include_extras=True)
-        fields = foreign.struct_fields(layout(self.cls))
+        fields = _foreign.struct_fields(layout(self.cls))
         self.required = [wire for _, wire, required in fields if required]
         self.members = {wire: (name, self._member(wire, hints[name], required)) for name, wire, required in fields}
         return self.members
@@ -279,6 +321,8 @@ class _Object:
             read = _default_on_null(read, empty)
         if wire in rules.default_on_error and (fallback := empty if required else lambda: _OMITTED):
             read = _default_on_error(read, fallback)
+        if wire in rules.fallbacks:
+            read = _default_on_unknown(read, rules.fallbacks[wire], f"{self.cls.__name__}.{wire}")
         return read
 
     def read(self, value: Any) -> Any:
@@ -291,6 +335,8 @@ class _Object:
                 raise DecodeError(_one_of([constant]), (key,))
         if self.guarded:
             self._guard(value)
+        if (rules.fallbacks or rules.copies) and not self.strict:
+            value = self._completed(value)
         for key in self.required:
             if key not in value:
                 raise DecodeError("a required member is missing", (key,))
@@ -309,6 +355,14 @@ class _Object:
         if self.open and self._keeps_extra(value):
             fields["extra"] = {k: v for k, v in value.items() if k not in members and k not in rules.constants}
         return self.cls(**fields)
+
+    def _completed(self, value: dict[str, Any]) -> dict[str, Any]:
+        """The object with a stand-in for each required member that it lacks and that a receiver can do without."""
+        copies = {key: value[other] for key, other in self.rules.copies.items() if other in value}
+        filled = {key: item for key, item in {**self.rules.fallbacks, **copies}.items() if value.get(key) is None}
+        for key in filled:
+            _warn_once(f"a received {self.cls.__name__} lacks the required member {key}; a default is used")
+        return value | filled
 
     def _keeps_extra(self, value: dict[str, Any]) -> bool:
         if self.rules.open_unless is None:

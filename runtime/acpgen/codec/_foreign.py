@@ -8,12 +8,12 @@ from typing import Any, get_args, get_type_hints
 
 import msgspec
 
-from acpgen.rpc.errors import DecodeError, UsageError
-from acpgen.rpc.structs import GENERATED, Placeholder
+from acpgen.codec.errors import DecodeError, UsageError
+from acpgen.codec.structs import GENERATED, Placeholder
 
 Reader = Callable[[Any], Any]
 
-# Of msgspec's messages, those that hold only our own type's words. The others quote the peer's value (RPC-3).
+# Of msgspec's messages, those that hold only our own type's words. The others quote the peer's value.
 _SAFE = r"Expected `[a-z |]+`(, got `[a-z]+`|( of length)? [<>=]+ [-\d.]+)|Object missing required field `\w+`"
 
 
