@@ -10,6 +10,8 @@ from benchmarks import report
 
 ROOT = Path(__file__).parent.parent
 SUITES = {
+    "turns": ("turns", "measure"),
+    "recorded": ("turns", "recorded"),
     "stdio": ("stdio", "workloads"),
     "inputs": ("stdio", "inputs"),
     "layers": ("layers", "measure"),
@@ -35,13 +37,15 @@ for suite in options.suites or SUITES:
     rows = getattr(import_module(f"benchmarks.{module}"), function)(options.rounds)
     table = report.table(rows)
     print(f"\n## {suite}\n\n{table}", flush=True)
-    if suite in ("stdio", "remote"):
-        charted[suite] = {row: figures for row, figures in rows.items() if row in report.TARGETS}
+    if suite in ("turns", "stdio", "remote"):
+        charted[suite] = {report.charted(suite, row): figures for row, figures in rows.items() if row in report.TARGETS}
     if options.write:
         page = ROOT / "docs" / "performance.md"
         before, opening, _, closing, after = re.split(
             rf"(<!-- {suite} -->\n)(.*?)(<!-- end -->)", page.read_text(), flags=re.S
         )
         page.write_text(f"{before}{opening}{table}\n{closing}{after}")
-if options.write and len(charted) == 2:
-    (ROOT / "docs" / "performance.svg").write_text(report.chart(charted["stdio"] | charted["remote"]))
+if options.write and len(charted) == 3:
+    (ROOT / "docs" / "performance.svg").write_text(
+        report.chart(charted["turns"] | charted["stdio"] | charted["remote"])
+    )

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.stdio import AGENTS, CROWDS, INPUTS, PAIRS, READS, STREAM, TOOLS, compare, starts
+from benchmarks.stdio import CROWDS, INPUTS, PAIRS, READS, STREAM, TOOLS, compare
 from benchmarks.timing import Order, program
 from tests.cluster.postgres import Postgres
 
@@ -14,7 +14,7 @@ BASELINES = {
 }
 
 
-def write_once(version, way="prompt", store="memory", backend="asyncio"):
+def toolkit(version, way="prompt", store="memory", backend="asyncio"):
     return program("layer.py", backend, way, str(version)) + program("layer.py", backend, store)
 
 
@@ -32,17 +32,16 @@ def measure(rounds):
     add(1, pydantic, {"pydantic flavour, rpc": READS}, one_core=True)
     orders = {"prompt": STREAM, "tools": TOOLS, "100 sessions": CROWDS["stream in 100 sessions"]}
     orders |= {name: INPUTS[name] for name in ("100 kB chunks", "1 MB images")}
-    add(1, write_once(1), {f"write-once, v1 {name}": order for name, order in orders.items()})
-    add(2, write_once(2), {"write-once, v2 prompt": STREAM, "write-once, v2 1 kB chunks": INPUTS["1 kB chunks"]})
-    add(2, write_once(2, "stream"), {"write-once, v2 stream": STREAM})
-    add(2, write_once(2, backend="trio"), {"write-once, v2 on trio": STREAM})
-    add(2, write_once(2, "blocking"), {"blocking client, v2 stream": STREAM})
+    add(1, toolkit(1), {f"toolkit, v1 {name}": order for name, order in orders.items()})
+    add(2, toolkit(2), {"toolkit, v2 prompt": STREAM, "toolkit, v2 1 kB chunks": INPUTS["1 kB chunks"]})
+    add(2, toolkit(2, "stream"), {"toolkit, v2 stream": STREAM})
+    add(2, toolkit(2, backend="trio"), {"toolkit, v2 on trio": STREAM})
+    add(2, toolkit(2, "blocking"), {"blocking client, v2 stream": STREAM})
     with TemporaryDirectory() as folder:
-        add(2, write_once(2, store=f"sqlite:///{folder}/sessions.db"), {"SQLite store, v2 prompt": STREAM})
+        add(2, toolkit(2, store=f"sqlite:///{folder}/sessions.db"), {"SQLite store, v2 prompt": STREAM})
     if any(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
         with Postgres() as server:
-            add(2, write_once(2, store=server.database()), {"PostgreSQL store, v2 prompt": STREAM})
+            add(2, toolkit(2, store=server.database()), {"PostgreSQL store, v2 prompt": STREAM})
     else:
         print("PostgreSQL is not installed, so its row is left out", file=sys.stderr)
-    agents = {"acpgen": program("layer.py", "asyncio", "memory"), "stubs": AGENTS["acpgen"], "python": AGENTS["python"]}
-    return rows | {f"write-once, {row}": figures for row, figures in starts(agents, rounds).items()}
+    return rows

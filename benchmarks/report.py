@@ -5,29 +5,36 @@ from html import escape
 NAMES = {"python": "Official Python", "typescript": "TypeScript", "bare": "Bare msgspec"}
 LOWER_IS_BETTER = ("(ms)", "(MB)", "(µs)", "(kB)")
 TARGETS = {
-    "stream": {"python": 12, "typescript": 5},
-    "paced": {"python": 5, "typescript": 2},
-    "tools": {"python": 8, "typescript": 8},
-    "rpc": {"python": 4, "typescript": 2},
-    "large": {"python": 1.5, "typescript": 1.5},
-    "start-up (ms)": {"python": 6, "typescript": 1.7},
-    "memory (MB)": {"python": 2},
-    "stream over WebSocket": {"python": 5, "typescript": 2},
-    "stream over HTTP": {"python": 10, "typescript": 2},
-    "rpc over WebSocket": {"python": 2},
-    "rpc over HTTP": {"python": 1.5},
-    "pydantic flavour, stream": {"python": 2},
-    "write-once, v1 prompt": {"stubs": 0.7},
-    "write-once, v2 prompt": {"stubs": 0.7},
-    "write-once, v2 stream": {"stubs": 0.7},
-    "write-once, start-up (ms)": {"python": 5},
+    "A short turn": {"typescript": 2},
+    "A new session": {"typescript": 2},
+    "A tool call with a diff": {"typescript": 3},
+    "A tool call with a permission request": {"typescript": 3},
+    "A whole step": {"typescript": 4},
+    "Small chunks": {"typescript": 5},
+    "stream": {"typescript": 5.5},
+    "paced": {"typescript": 2.5},
+    "tools": {"typescript": 9},
+    "rpc": {"typescript": 2},
+    "large": {"python": 1.8, "typescript": 1.8},
+    "start-up (ms)": {"typescript": 2},
+    "stream over WebSocket": {"typescript": 2},
+    "stream over HTTP": {"typescript": 2},
+    "rpc over WebSocket": {"python": 2, "typescript": 1},
+    "100 kB chunks over WebSocket": {"python": 1.5, "typescript": 1.5},
+    "100 kB chunks over HTTP": {"python": 2},
+    "large over HTTP": {"python": 2},
 }
 
 
 def ratio(row, figures, other):
-    """How many times better acpgen is than `other`."""
-    quotient = figures["acpgen"] / figures[other]
-    return 1 / quotient if row.endswith(LOWER_IS_BETTER) else quotient
+    """How many times better acpgen is than `other`. Where both versions were measured, the worse one counts."""
+    quotients = [figures[name] / figures[other] for name in ("acpgen", "acpgen v1", "acpgen v2") if name in figures]
+    return 1 / max(quotients) if row.endswith(LOWER_IS_BETTER) else min(quotients)
+
+
+def charted(suite, row):
+    """A row's label in the chart."""
+    return row[0].upper() + row[1:] if suite == "turns" else f"Stubs: {row}"
 
 
 def table(rows):
@@ -58,20 +65,20 @@ def chart(rows):
     bars = {
         row: {name: ratio(row, figures, name) for name in colours if name in figures} for row, figures in rows.items()
     }
-    scale = 440 / max(times for each in bars.values() for times in each.values())
+    scale = 360 / max(times for each in bars.values() for times in each.values())
     height = 50 + 36 * len(bars)
     parts = [f'<rect width="700" height="{height}" fill="white"/>']
-    for x, (name, colour) in zip((190, 420), colours.items(), strict=True):
+    for x, (name, colour) in zip((270, 490), colours.items(), strict=True):
         parts.append(f'<text x="{x}" y="22" fill="{colour}" font-weight="bold">acpgen vs {NAMES[name]}</text>')
     for index, (row, each) in enumerate(bars.items()):
         top = 40 + 36 * index
-        parts.append(f'<text x="180" y="{top + 18}" text-anchor="end">{escape(row.split(" (")[0])}</text>')
+        parts.append(f'<text x="260" y="{top + 18}" text-anchor="end">{escape(row.split(" (")[0])}</text>')
         for offset, (name, times) in zip((0, 14), each.items(), strict=False):
             parts.append(
-                f'<rect x="190" y="{top + offset}" width="{times * scale:.0f}" height="13" fill="{colours[name]}"/>'
+                f'<rect x="270" y="{top + offset}" width="{times * scale:.0f}" height="13" fill="{colours[name]}"/>'
             )
             parts.append(
-                f'<text x="{195 + times * scale:.0f}" y="{top + offset + 11}" font-size="11">{times:.1f}x</text>'
+                f'<text x="{275 + times * scale:.0f}" y="{top + offset + 11}" font-size="11">{times:.1f}x</text>'
             )
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 {height}" font-family="sans-serif" font-size="13">'

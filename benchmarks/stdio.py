@@ -47,7 +47,8 @@ def compare(commands, orders, rounds, **options):
 
 
 def starts(agents, rounds):
-    runs = [{name: start_up(command) for name, command in agents.items()} for _ in range(rounds * 3)]
+    """`agents` gives each contender's command and protocol version."""
+    runs = [{name: start_up(*agent) for name, agent in agents.items()} for _ in range(rounds * 3)]
     return {
         row: {name: median(run[name][column] for run in runs) for name in agents}
         for column, row in enumerate(["start-up (ms)", "memory (MB)"])
@@ -57,7 +58,7 @@ def starts(agents, rounds):
 def workloads(rounds):
     pairs = PAIRS | {"bare": BARE * 2}
     rates = compare(pairs, WORKLOADS, rounds) | compare(pairs, {"rpc": READS}, rounds, one_core=True)
-    return rates | starts(AGENTS | {"bare": BARE}, rounds)
+    return rates | starts({name: (command, 1) for name, command in (AGENTS | {"bare": BARE}).items()}, rounds)
 
 
 def inputs(rounds):

@@ -59,16 +59,22 @@ def client(command, *, one_core=False):
         yield Runner(process)
 
 
-def start_up(command):
-    """Milliseconds from spawning an agent to its answer to `initialize`, and its resident megabytes by then."""
-    request = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {"protocolVersion": 1}}
+def start_up(command, version):
+    """Milliseconds from spawning an agent to its answer to `session/new`, and its resident megabytes by then."""
+    hello = {"protocolVersion": version} | ({"info": {"name": "benchmark", "version": "1"}} if version == 2 else {})
     start = time.perf_counter()
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        print(json.dumps(request), file=process.stdin, flush=True)
-        answer = process.stdout.readline()
+
+        def call(method, params):
+            request = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+            print(json.dumps(request), file=process.stdin, flush=True)
+            return next(answer for answer in map(json.loads, process.stdout) if "id" in answer)["result"]
+
+        agreed = call("initialize", hello)["protocolVersion"]
+        session = call("session/new", {"cwd": "/", "mcpServers": []})
         elapsed = time.perf_counter() - start
-        if json.loads(answer)["result"]["protocolVersion"] != 1:
-            raise RuntimeError(f"{command} did not initialize")
+        if agreed != version or not session["sessionId"]:
+            raise RuntimeError(f"{command} opened no session in v{version}")
         pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
         process.kill()
     return elapsed * 1000, pages * os.sysconf("SC_PAGESIZE") / 1e6

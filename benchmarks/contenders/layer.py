@@ -1,5 +1,6 @@
-"""acpgen's write-once layer. Agent: `layer.py BACKEND STORE`. Client: `layer.py BACKEND WAY VERSION COMMAND...`."""
+"""acpgen's toolkit. Agent: `layer.py BACKEND STORE`. Client: `layer.py BACKEND WAY VERSION COMMAND...`."""
 
+import asyncio
 import json
 import sys
 import time
@@ -91,5 +92,7 @@ else:
     backend, way, version, *command = sys.argv[1:]
     if way == "blocking":
         drive_blocking(command, protocol=int(version), inherit_env=True)
+    elif backend == "asyncio":
+        asyncio.run(drive(way, command, protocol=int(version), inherit_env=True))
     else:
         anyio.run(lambda: drive(way, command, protocol=int(version), inherit_env=True), backend=backend)

@@ -49,12 +49,16 @@ class Agent(v1.Agent):
 
 
 if sys.argv[1:2] == ["trio"]:
+    from trio import run
     from trio.lowlevel import checkpoint as pause
 else:
-    from asyncio import sleep
+    import asyncio
     from functools import partial
 
-    pause = partial(sleep, 0)
+    pause = partial(asyncio.sleep, 0)
+
+    def run(function, *args):
+        asyncio.run(function(*args))
 
 
 class Client(v1.Client):
@@ -90,6 +94,6 @@ async def drive(transport):
 
 if __name__ == "__main__":
     if command := sys.argv[3:]:
-        anyio.run(drive, transports.spawn(*command, inherit_env=True), backend=sys.argv[1])
+        run(drive, transports.spawn(*command, inherit_env=True))
     else:
         transports.run_agent(Agent, backend=sys.argv[1])

@@ -1,10 +1,9 @@
 """acpgen's generated v2 stubs, for `chunks` and `states`: the client if given its agent's command."""
 
+import asyncio
 import json
 import sys
 import time
-
-import anyio
 
 from acpgen import transports, v2
 
@@ -48,6 +47,6 @@ async def drive(command):
 
 
 if sys.argv[1:]:
-    anyio.run(drive, sys.argv[1:])
+    asyncio.run(drive(sys.argv[1:]))
 else:
     transports.run_agent(Agent)
