@@ -10,6 +10,8 @@ nox.options.default_venv_backend = "venv"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 PEERS = "tests/interop"
+REAL_AGENTS = "tests/real_agents"
+WORKERS = str(min(4, (os.cpu_count() or 1) + 1))
 
 
 def install(session: nox.Session, extras: str, *groups: str) -> None:
@@ -22,20 +24,21 @@ def install(session: nox.Session, extras: str, *groups: str) -> None:
 
 def install_peers(session: nox.Session, *groups: str) -> None:
     install(session, "all", "test", "peers", *groups)
-    with session.chdir(PEERS):
-        session.run_install(
-            "npm", "install", "--no-package-lock", "--ignore-scripts", "--loglevel=error", external=True
-        )
+    for folder in (PEERS, REAL_AGENTS):
+        with session.chdir(folder):
+            session.run_install(
+                "npm", "install", "--no-package-lock", "--ignore-scripts", "--loglevel=error", external=True
+            )
 
 
 def pytest(session: nox.Session, *args: str) -> None:
-    session.run("pytest", "-q", "-n", str(min(4, (os.cpu_count() or 1) + 1)), *args, *session.posargs)
+    session.run("pytest", "-q", "-n", WORKERS, *args, *session.posargs)
 
 
 @nox.session
 def dev(session: nox.Session) -> None:
     """Make .nox/dev, one environment with all that any session needs. Needs Node."""
-    install_peers(session, "lint", "stress")
+    install_peers(session, "lint", "stress", "hosts")
 
 
 @nox.session
@@ -90,6 +93,21 @@ def interop(session: nox.Session) -> None:
     """Talk to the official SDKs and to real agents and clients. Needs Node."""
     install_peers(session)
     pytest(session, "-m", "interop")
+
+
+@nox.session
+def agents(session: nox.Session) -> None:
+    """Drive the real Claude, Gemini and Codex agents on a mock model. Needs Linux and Node 22."""
+    install_peers(session, "hosts")
+    offline = f"{REAL_AGENTS}/offline.sh"
+    session.run(offline, "pytest", "-q", "-n", WORKERS, "-m", "agents", REAL_AGENTS, *session.posargs, external=True)
+
+
+@nox.session
+def programs(session: nox.Session) -> None:
+    """Run users' programs under asyncio.run, uvloop, eager tasks, uvicorn, pytest-asyncio and Jupyter."""
+    install(session, "all", "test", "hosts")
+    pytest(session, "-m", "programs", "tests/programs")
 
 
 @nox.session

@@ -9,6 +9,8 @@ from benchmarks.timing import Order, client, program, start_up
 STREAM = Order("chunks")
 TOOLS = Order("tools", "x = 1\n", 100)
 READS = Order("reads", "hello\n")
+ONE_CORE = {"one_core": True, "warm_ups": 4}
+"""Node compiles hot code in another thread, so on one core it takes longer to reach its full speed."""
 LINE = 'print("héllo")  \n'
 
 AGENTS = {
@@ -34,16 +36,16 @@ CROWDS = {
 }
 
 
-def compare(commands, orders, rounds, **options):
+def compare(commands, orders, rounds, *, warm_ups=0, **options):
     """Row -> contender -> median rate. The contenders take turns, so that noise falls on all of them."""
     samples = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
         runners = {name: stack.enter_context(client(command, **options)) for name, command in commands.items()}
         for row, order in orders.items():
-            for _ in range(rounds):
+            for _ in range(warm_ups + rounds):
                 for name, runner in runners.items():
                     samples[row][name].append(runner.rate(order))
-    return {row: {name: median(rates) for name, rates in figures.items()} for row, figures in samples.items()}
+    return {row: {name: median(rates[warm_ups:]) for name, rates in each.items()} for row, each in samples.items()}
 
 
 def starts(agents, rounds):
@@ -57,7 +59,7 @@ def starts(agents, rounds):
 
 def workloads(rounds):
     pairs = PAIRS | {"bare": BARE * 2}
-    rates = compare(pairs, WORKLOADS, rounds) | compare(pairs, {"rpc": READS}, rounds, one_core=True)
+    rates = compare(pairs, WORKLOADS, rounds) | compare(pairs, {"rpc": READS}, rounds, **ONE_CORE)
     return rates | starts({name: (command, 1) for name, command in (AGENTS | {"bare": BARE}).items()}, rounds)
 
 

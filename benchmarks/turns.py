@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.stdio import compare, starts
+from benchmarks.stdio import ONE_CORE, compare, starts
 from benchmarks.timing import Order, program
 
 ROOT = Path(__file__).parent.parent
@@ -29,11 +29,11 @@ def toolkit(agents):
 
 def measure(rounds):
     peers = {name: command * 2 for name, command in PEERS.items()}
-    rows = compare(toolkit([(1, AGENT), (2, AGENT)]) | peers, ORDERS, rounds, one_core=True)
+    rows = compare(toolkit([(1, AGENT), (2, AGENT)]) | peers, ORDERS, rounds, **ONE_CORE)
     with TemporaryDirectory() as folder:
         stored = toolkit([(version, [*AGENT, f"{folder}/{version}.db"]) for version in (1, 2)])
         orders = {"A short turn, SQLite store": SHORT, "A whole step, SQLite store": STEP}
-        rows |= compare(stored | peers, orders, rounds, one_core=True)
+        rows |= compare(stored | peers, orders, rounds, **ONE_CORE)
     agents = {"acpgen v1": (AGENT, 1), "acpgen v2": (AGENT, 2)} | {name: (peer, 1) for name, peer in PEERS.items()}
     return rows | starts(agents, rounds)
 
@@ -45,7 +45,7 @@ def recorded(rounds):
         for name, versions in {"claude": (1, 2), "gemini": (1,), "codex": (1, 2)}.items():
             agents = {version: _replaying(name, version, folder) for version in versions}
             clients = toolkit(agents.items()) | {peer: command + agents[1] for peer, command in PEERS.items()}
-            rows |= compare(clients, {f"{name.title()}'s turn": Order("recorded")}, rounds, one_core=True)
+            rows |= compare(clients, {f"{name.title()}'s turn": Order("recorded")}, rounds, **ONE_CORE)
     return rows
 
 
