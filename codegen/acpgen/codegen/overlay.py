@@ -90,13 +90,18 @@ def _read() -> dict[str, Any]:
     return tomllib.loads(path.read_text(encoding="utf-8"))
 
 
+def bridge() -> dict[str, Any]:
+    """The part of the overlay that says how v1 and v2 correspond."""
+    return dict(_read()["bridge"])
+
+
 def likely_version(root: Node) -> int | None:
     """The generation that has the most methods of its own in a schema, if one does. The file does not say."""
     wires = [node.get("x-method") for node in root["$defs"].values() if isinstance(node, dict)]
     scores = {
         int(name[1:]): sum(wire in wires for wire in part["summaries"])
         for name, part in _read().items()
-        if name != "all"
+        if re.fullmatch(r"v\d+", name)
     }
     best = [version for version, score in scores.items() if score == max(scores.values())]
     return best[0] if len(best) == 1 else None

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from acpgen.codegen import diff, history, output, pins, render, schema
+from acpgen.codegen.conversions.package import Bridge
 from acpgen.codegen.model import Api, GenerateError
 from acpgen.codegen.normalise import normalise
 
@@ -48,9 +49,11 @@ def generate(root: Path, check: bool) -> None:
         for entry in sorted(set.intersection(*({*api.unmatched} for api in apis.values() if api.version == version))):
             click.echo(f"overlay.toml: nothing in v{version} matches: {entry}", err=True)
     packages = {name: render.package(api, pinned[name].facts()) for name, api in apis.items()}
+    packages["conversions"] = Bridge(apis["v1"], apis["v2"]).files({n: pinned[f"v{n}"].facts() for n in (1, 2)})
     if not check:
-        for name, files in packages.items():
-            _write(root, name, apis[name], files)
+        output.write(root / GENERATED / "conversions", packages["conversions"])
+        for name, api in apis.items():
+            _write(root, name, api, packages[name])
         click.echo(f"Generated {', '.join(f'acpgen.{name}' for name in packages)}")
         return
     wanted = {GENERATED / "py.typed": ""} | {REFERENCE / f"{n}.md": render.reference(a, n) for n, a in apis.items()}
