@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from acpgen.rpc import codec
-from acpgen.rpc.connection import Connection
 from acpgen.rpc.envelope import Envelope, body
 from acpgen.rpc.errors import DecodeError, RemoteError, needs_extra
+from acpgen.rpc.tracing import Tracing
 
 with needs_extra("otel"):
     from opentelemetry import context, trace
@@ -80,8 +80,8 @@ def _end(span: Span, error: str | None) -> None:
 
 def instrument(tracer_provider: TracerProvider | None = None) -> None:
     """Make a span for each request that this process sends or handles, on the given or the global provider."""
-    Connection.tracer = _Spans(tracer_provider)
+    Tracing.tracer = _Spans(tracer_provider)
 
 
 def uninstrument() -> None:
-    Connection.tracer = None
+    Tracing.tracer = None

@@ -20,9 +20,10 @@ from acpgen.rpc.errors import (
     VersionError,
 )
 from acpgen.rpc.handler import Reply
-from acpgen.rpc.jobs import after_response, raw_params, request_id
+from acpgen.rpc.incoming import after_response, raw_params, request_id
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.method import Method, Notification, Request
+from acpgen.rpc.opening import Opening
 from acpgen.rpc.transport import Inbox, Transport
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "Method",
     "MissingExtraError",
     "Notification",
+    "Opening",
     "ProcessError",
     "ProtocolError",
     "RemoteError",

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Protocol
 
+from acpgen.rpc._negotiation import AgentHandshake
 from acpgen.rpc.connection import Connection
 from acpgen.rpc.errors import LimitError, UsageError
 from acpgen.rpc.handler import Handler
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.method import Bindings
-from acpgen.rpc.negotiation import AgentHandshake
 from acpgen.rpc.transport import Transport
 
 Maker = Callable[[], Handler[Any]]

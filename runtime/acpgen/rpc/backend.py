@@ -1,15 +1,19 @@
-"""The few primitives that cost too much through anyio, once for asyncio and once for trio.
+"""The few primitives that anyio lacks or that cost too much through it, once for asyncio and once for trio.
 
-anyio's wait for each read and its task for each request would take most of a round trip.
+A backend's plain methods also work in an event loop callback, where anyio cannot find the loop if sniffio is installed.
 """
 
 import asyncio
+import signal
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any
 
 import anyio
+
+from acpgen.rpc._asyncio_task import WatchedTask
+from acpgen.rpc.log import log_failure
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
@@ -17,19 +21,36 @@ if TYPE_CHECKING:
 Work = Callable[[], Coroutine[Any, Any, None]]
 
 
-class Bell(ABC):
-    """Wakes whoever waits at this moment. Wait in a loop on the real condition."""
+class Condition(ABC):
+    """A condition variable with no lock. It wakes only those who wait at that moment, so wait in a loop."""
 
     @abstractmethod
-    def ring(self) -> None: ...
+    def notify_all(self) -> None: ...
 
     @abstractmethod
     def wait(self) -> Awaitable[object]: ...
 
+    def ring(self) -> None:
+        self.notify_all()
+
+
+Bell = Condition
+
 
 class Backend(ABC):
+    loop: asyncio.AbstractEventLoop | None = None
+    """None on trio."""
+
+    def __init__(self) -> None:
+        library = anyio.lowlevel.current_token().backend_class
+        self.cancel_scope: Callable[[], anyio.CancelScope] = library.create_cancel_scope
+        self.cancelled = library.cancelled_exception_class()
+
     @abstractmethod
-    def bell(self) -> Bell: ...
+    def condition(self) -> Condition: ...
+
+    def bell(self) -> Condition:
+        return self.condition()
 
     @abstractmethod
     def pause(self) -> Awaitable[object]:
@@ -37,10 +58,14 @@ class Backend(ABC):
 
     @abstractmethod
     def spawn(self, work: Work, tasks: "TaskGroup", context: Context) -> None:
-        """Start a task in a copy of `context`. `tasks` may not hold it.
+        """Start a task in a copy of `context`. On asyncio it does not join `tasks`, because that is slow.
 
         So the work must wait only inside a cancel scope that its owner keeps, which also keeps the task alive.
         """
+
+    @abstractmethod
+    def detach(self, work: Work) -> None:
+        """Start a task that outlives the calling one. It is cancelled and awaited when the event loop ends."""
 
     @abstractmethod
     async def while_readable(self, fd: int, read: Callable[[], bool]) -> None:
@@ -51,12 +76,19 @@ def current_backend() -> Backend:
     return _Asyncio() if anyio.get_cancelled_exc_class() is asyncio.CancelledError else _Trio()
 
 
-class _AsyncioBell(Bell):
+async def _log_errors(work: Work) -> None:
+    try:
+        await work()
+    except Exception as error:
+        log_failure("a background task", error)
+
+
+class _AsyncioCondition(Condition):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._waiters: list[asyncio.Future[None]] = []
 
-    def ring(self) -> None:
+    def notify_all(self) -> None:
         if waiters := self._waiters:
             for waiter in waiters:
                 if not waiter.done():
@@ -74,22 +106,33 @@ class _AsyncioBell(Bell):
             raise
 
 
-class _Asyncio(Backend):
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+_detached: set[WatchedTask] = set()
+"""An asyncio loop holds its tasks only weakly."""
 
-    def bell(self) -> Bell:
-        return _AsyncioBell(self._loop)
+
+class _Asyncio(Backend):
+    loop: asyncio.AbstractEventLoop
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.loop = asyncio.get_running_loop()
+
+    def condition(self) -> Condition:
+        return _AsyncioCondition(self.loop)
 
     def pause(self) -> Awaitable[object]:
         return asyncio.sleep(0)
 
     def spawn(self, work: Work, tasks: "TaskGroup", context: Context) -> None:
-        # Not loop.create_task: an eager task factory would run the handler inside the reader.
-        asyncio.Task(work(), loop=self._loop, name="acpgen handler", context=context.copy())
+        # This avoids loop.create_task, because an eager task factory would run the work inside its caller.
+        WatchedTask(work(), loop=self.loop, name="acpgen handler", context=context.copy())
+
+    def detach(self, work: Work) -> None:
+        _detached.add(task := WatchedTask(_log_errors(work), loop=self.loop, name="acpgen"))
+        task.add_done_callback(_detached.discard)
 
     async def while_readable(self, fd: int, read: Callable[[], bool]) -> None:
-        done = self._loop.create_future()
+        done = self.loop.create_future()
 
         def on_readable() -> None:
             try:
@@ -98,18 +141,18 @@ class _Asyncio(Backend):
             except Exception as error:
                 done.set_exception(error)
 
-        self._loop.add_reader(fd, on_readable)
+        self.loop.add_reader(fd, on_readable)
         try:
             await done
         finally:
-            self._loop.remove_reader(fd)
+            self.loop.remove_reader(fd)
 
 
-class _TrioBell(Bell):
+class _TrioCondition(Condition):
     def __init__(self, lot: Any) -> None:
         self._lot = lot
 
-    def ring(self) -> None:
+    def notify_all(self) -> None:
         if self._lot:
             self._lot.unpark_all()
 
@@ -122,16 +165,27 @@ class _Trio(Backend):
     def __init__(self) -> None:
         import trio.lowlevel
 
+        super().__init__()
         self._lowlevel = trio.lowlevel
 
-    def bell(self) -> Bell:
-        return _TrioBell(self._lowlevel.ParkingLot())
+    def condition(self) -> Condition:
+        return _TrioCondition(self._lowlevel.ParkingLot())
 
     def pause(self) -> Awaitable[object]:
         return self._lowlevel.checkpoint()
 
     def spawn(self, work: Work, tasks: "TaskGroup", context: Context) -> None:
         tasks.create_task(work(), name="acpgen handler", context=context.copy())
+
+    def detach(self, work: Work) -> None:
+        self._lowlevel.spawn_system_task(self._run_detached, work, name="acpgen", context=copy_context())
+
+    async def _run_detached(self, work: Work) -> None:
+        try:
+            await _log_errors(work)
+        except* KeyboardInterrupt:
+            # An exception in a system task crashes trio. Raised from here, the signal goes to the main task.
+            signal.raise_signal(signal.SIGINT)
 
     async def while_readable(self, fd: int, read: Callable[[], bool]) -> None:
         while True:

@@ -1,63 +1,73 @@
 """The client's end of a connection."""
 
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar, overload
 
+import anyio
+
+from acpgen.rpc._negotiation import ClientHandshake, Reconnect, agree_on_version, newest_first
 from acpgen.rpc.connection import Connection
 from acpgen.rpc.errors import VersionError
 from acpgen.rpc.handler import C, Caller, Handler, Offer
 from acpgen.rpc.limits import Limits
-from acpgen.rpc.negotiation import ClientHandshake, Reconnect, newest_first, settle
+from acpgen.rpc.opening import Opening
 from acpgen.rpc.transport import Transport
 
 D = TypeVar("D", bound=Caller[Any], covariant=True)
 
 
-@asynccontextmanager
-async def connect(
+def connect(
     transport: Transport, client: Handler[C], *, limits: Limits | None = None, strict: bool = False
-) -> AsyncIterator[C]:
+) -> Opening[C]:
     """Connect in one protocol version. The first call must be `initialize`."""
-    connection = Connection(transport, limits=limits, strict=strict)
-    transport.bindings = [client.acp_bindings]
-    agent = connection.attach(client)
-    ClientHandshake(connection, client)
-    async with connection.running():
-        yield agent
+
+    async def open_connection() -> C:
+        connection = Connection(transport, limits=limits, strict=strict)
+        transport.bindings = [client.acp_bindings]
+        agent = client.acp_attach(connection)
+        ClientHandshake(connection, client)
+        await connection.open()
+        return agent
+
+    return Opening(open_connection)
 
 
 @overload
 def negotiate(
     transport: Transport, first: Offer[C], second: Offer[D], /, *, limits: Limits | None = None, strict: bool = False
-) -> AbstractAsyncContextManager[C | D]: ...
+) -> Opening[C | D]: ...
 @overload
 def negotiate(
     transport: Transport, /, *offers: Offer[C], limits: Limits | None = None, strict: bool = False
-) -> AbstractAsyncContextManager[C]: ...
-@asynccontextmanager
-async def negotiate(
+) -> Opening[C]: ...
+def negotiate(
     transport: Transport, /, *offers: Offer[Any], limits: Limits | None = None, strict: bool = False
-) -> AsyncIterator[Any]:
+) -> Opening[Any]:
     """Connect and initialize in the newest version that both sides speak, reconnecting if the agent needs that.
 
     The caller that this gives is of the agreed version's class, and its `handshake` is the agent's answer.
+    Await it and call `aclose()` on the caller later, from any task, or use it in `async with`.
 
     Raises:
         VersionError: The agent speaks none of the offered versions.
     """
+    return Opening(partial(_negotiate, transport, offers, limits, strict))
+
+
+async def _negotiate(transport: Transport, offers: tuple[Offer[Any], ...], limits: Limits | None, strict: bool) -> Any:
     remaining = newest_first(offers)
     while True:
         connection = Connection(transport, limits=limits, strict=strict)
         transport.bindings = [offer.client.acp_bindings for offer in remaining]
-        async with connection.running():
-            try:
-                agent = await settle(connection, remaining)
-            except Reconnect as again:
-                remaining, cause = list(again.offers), again.__cause__
-            else:
-                yield agent
-                return
+        await connection.open()
+        try:
+            return await agree_on_version(connection, remaining)
+        except BaseException as error:
+            with anyio.CancelScope(shield=True):
+                await connection.aclose()
+            if not isinstance(error, Reconnect):
+                raise
+            remaining, cause = list(error.offers), error.__cause__
         if (another := transport.another()) is None:
             raise VersionError(
                 f"the agent must be asked for protocol version {remaining[0].client.acp_bindings.version} "

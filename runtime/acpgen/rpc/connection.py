@@ -1,50 +1,37 @@
 """One JSON-RPC connection, for either role: sending, and the connection's life from open to close."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
-from contextvars import copy_context
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from copy import copy
 from functools import partial
 from time import monotonic
-from typing import Any, ClassVar, Protocol
+from typing import Any
 
 import anyio
 
 from acpgen.rpc import codec
+from acpgen.rpc._responder import OnUndecodable, Responder, check_outgoing
+from acpgen.rpc._scheduler import Scheduler
+from acpgen.rpc._tasks import Tasks
 from acpgen.rpc.backend import Work, current_backend
-from acpgen.rpc.envelope import CANCEL, CancelParams, Envelope, NotificationOut, RequestOut
-from acpgen.rpc.errors import CapabilityError, ConnectionClosed, LimitError, UsageError, ungrouped
+from acpgen.rpc.cancellation import Cancellable
+from acpgen.rpc.envelope import CANCEL, CancelParams, NotificationOut, RequestOut
+from acpgen.rpc.errors import CapabilityError, ConnectionClosed, LimitError, UsageError
 from acpgen.rpc.gates import Gates, explain
-from acpgen.rpc.handler import C, Handler, check_extension
-from acpgen.rpc.jobs import Args, handling
+from acpgen.rpc.incoming import Args
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
-from acpgen.rpc.method import Bindings, Method, Notification, P, R, Request
+from acpgen.rpc.method import Bindings, Method, Notification, P, R, Request, Route, check_extension
 from acpgen.rpc.outbox import Outbox
-from acpgen.rpc.responder import Responder, check_outgoing
-from acpgen.rpc.scheduler import Scheduler
+from acpgen.rpc.tracing import Tracing
 from acpgen.rpc.transport import Transport
 
 _SLICE = 0.001
 """How long a task that sends without pause keeps the loop to itself."""
 
-_encode = codec.ENCODER.encode
-
-
-class Tracer(Protocol):
-    """What `acpgen.otel` installs to see every request."""
-
-    async def calling(self, send: Callable[[str, Any], Awaitable[Any]], name: str, params: Any, *, own: bool) -> Any:
-        """`own` is false for an extension."""
-
-    def handling(self, request: Envelope, *, known: bool) -> Callable[[int | None], None]:
-        """Called in the request's task. What it returns is called with the reply's error code, if it has one."""
-
 
 class Connection:
     """Made by `serve` and `connect`. Handlers and callers have it as `connection`."""
-
-    tracer: ClassVar[Tracer | None] = None
 
     def __init__(
         self,
@@ -56,7 +43,7 @@ class Connection:
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self.transport = transport
-        self.limits = limits or Limits()
+        self.limits = limits = limits or Limits()
         self.strict = strict
         """Whether every outgoing value is checked against its type."""
         self.caller = caller
@@ -70,37 +57,37 @@ class Connection:
         self.error: ConnectionClosed | None = None
         """Why no more calls can be made, once that is so."""
         self.closed = False
+        """Whether the transport is closed. Cancelled handlers may still be cleaning up."""
         self.handshake: Callable[[Request[Any, Any], Any], Awaitable[Any]] | None = None
         """On a client, what sends `initialize`."""
 
-        self.backend = current_backend()
-        self.outbox = Outbox(transport, self.limits)
-        self.responder = Responder(self)
-        self._scheduler = Scheduler(self)
-        self._handlers: list[Handler[Any]] = []
-        self._cleared: dict[Method[Any], set[object]] = {}
+        self.backend = backend = current_backend()
+        self.outbox = Outbox(transport, limits, backend)
+        self.responder = Responder(self.outbox, backend, limits, strict=strict)
+        self._tasks = Tasks(backend, limits.cancel_grace)
+        self._scheduler = Scheduler(self.responder, self.outbox, self._tasks, backend, limits, self.abort)
+        self._close_hooks: list[Callable[[], Awaitable[object]]] = []
+        self._allowed: dict[Method[Any], set[object]] = {}
         self._next_id = 0
         self._yield_at = 0.0
-        self._max_bytes = self.limits.max_message_bytes
-        self._context = copy_context()
-        self._context.run(handling.set, None)
-        self._opened = False
-        self._serving = anyio.CancelScope()
-        self._pumps: list[anyio.CancelScope] = []
-        self._changed = self.backend.bell()
+        self._opened = self._running = False
+        self._serving = backend.cancel_scope()
+        self._io_tasks: list[anyio.CancelScope] = []
+        self._changed = backend.condition()
 
     # Sending
 
     async def notify(self, method: Notification[P], params: P) -> None:
         variant = method.variant
-        if (variant and type(getattr(params, variant, None))) not in self._cleared.get(method, ()):
-            self._clear(method, params)
-        message = self.encode(NotificationOut(method.name, params))
-        if (batch := self.outbox.post(message)) is not None:
+        if (variant and type(getattr(params, variant, None))) not in self._allowed.get(method, ()):
+            self._check_allowed(method, params)
+        outbox = self.outbox
+        message = outbox.encode(NotificationOut(method.name, params))
+        if (batch := outbox.post(message)) is not None:
             try:
-                await self.outbox.wait(batch)
+                await outbox.wait(batch)
             except BaseException:
-                self.outbox.withdraw(message)
+                outbox.withdraw(message)
                 raise
         elif monotonic() > self._yield_at:
             await self.backend.pause()
@@ -112,23 +99,23 @@ class Connection:
     def call_undecoded(self, method: Request[P, Any], params: P) -> Awaitable[Any]:
         if method.opens and self.handshake is not None:
             return self.handshake(method, params)
-        if None not in self._cleared.get(method, ()):
-            self._clear(method, params)
+        if None not in self._allowed.get(method, ()):
+            self._check_allowed(method, params)
         return self.exchange(method.name, params)
 
     def exchange(self, name: str, params: Any) -> Awaitable[Any]:
-        """Send a request with no checks, and return its undecoded result. Cancelling it tells the peer (RPC-9)."""
-        if self.tracer is None:
+        """Send a request with no checks, and return its undecoded result. Cancelling it tells the peer."""
+        if Tracing.tracer is None:
             return self._exchange(name, params)
         own = self.bindings is None or any(name == method.name for method in self.bindings.methods)
-        return self.tracer.calling(self._exchange, name, params, own=own)
+        return Tracing.tracer.calling(self._exchange, name, params, own=own)
 
     async def _exchange(self, name: str, params: Any) -> Any:
         if self.error:
             raise copy(self.error) from self.error.__cause__
         call_id = self._next_id
         self._next_id += 1
-        message = self.encode(RequestOut(call_id, name, params))
+        message = self.outbox.encode(RequestOut(call_id, name, params))
         call = self._scheduler.expect(call_id)
         try:
             try:
@@ -137,7 +124,7 @@ class Connection:
                 # Writing has failed, so the input is about to end too, and its end says best what happened.
                 message = b""
             while not call.released:
-                await call.bell.wait()
+                await call.changed.wait()
         finally:
             if self._scheduler.forget(call_id, call) and not self.outbox.withdraw(message):
                 self._post_cancel(call_id)
@@ -145,20 +132,11 @@ class Connection:
 
     def _post_cancel(self, call_id: int) -> None:
         try:
-            self.outbox.post(_encode(NotificationOut(CANCEL, CancelParams(call_id))))
+            self.outbox.post(codec.encode(NotificationOut(CANCEL, CancelParams(call_id))))
         except ConnectionClosed:
             log.debug("could not tell the peer of a cancelled call")
 
-    def encode(self, envelope: object) -> bytes:
-        try:
-            message = _encode(envelope)
-        except Exception:
-            message = codec.encode(envelope)
-        if len(message) > self._max_bytes:
-            raise LimitError(f"a message of {len(message)} bytes is over Limits.max_message_bytes ({self._max_bytes})")
-        return message
-
-    def _clear(self, method: Method[Any], params: Any) -> None:
+    def _check_allowed(self, method: Method[Any], params: Any) -> None:
         """Check that a message may be sent, and remember when that holds for all of its kind."""
         if self.bindings is None or self.peer_handshake is None:
             if method.side == "proxy" and not self.error:
@@ -178,56 +156,68 @@ class Connection:
         if not own or self.strict:
             return
         if not self.gates.shut(method) or (method.variant and self.gates.spares_variant(method, params)):
-            self._cleared.setdefault(method, set()).add(method.variant and type(getattr(params, method.variant, None)))
+            self._allowed.setdefault(method, set()).add(method.variant and type(getattr(params, method.variant, None)))
 
     # Roles
 
-    def attach(self, handler: Handler[C]) -> C:
-        caller = handler.acp_attach(self)
-        if not any(handler is known for known in self._handlers):
-            self._handlers.append(handler)
-        return caller
-
-    def route_to(self, handler: Handler[Any]) -> None:
-        """Give incoming messages to an attached handler, in its protocol version."""
-        self.bindings = handler.acp_bindings
-        routes = handler.acp_routes()
-        self.responder.route_to(handler, routes)
+    def route_to(self, bindings: Bindings, routes: Sequence[Route], on_undecodable: OnUndecodable) -> None:
+        """Give incoming messages to these handlers, in this protocol version."""
+        self.bindings = bindings
+        self.responder.route_to(bindings.version, routes, on_undecodable)
         self._scheduler.urgent = frozenset([CANCEL, *(route.method.name for route in routes if route.method.urgent)])
 
     def set_ready(self, ours: dict[str, Any], theirs: Any) -> None:
         """Record a successful `initialize`: our half as wire JSON, and the peer's half decoded."""
         self.peer_handshake = theirs
         self.gates = Gates(codec.to_wire(theirs))
-        self.responder.gates = Gates(ours)
-        self._cleared.clear()
+        self.responder.set_gates(Gates(ours), self.gates)
+        self._allowed.clear()
+
+    def call_on_close(self, hook: Callable[[], Awaitable[object]]) -> None:
+        """Run `hook` once, after the connection has ended and its handlers have stopped."""
+        if hook not in self._close_hooks:
+            self._close_hooks.append(hook)
 
     # Tasks
 
     def spawn(self, work: Work) -> None:
-        self.backend.spawn(work, self._tasks, self._context)
+        """Start a task that the connection neither cancels nor waits for. See `Backend.spawn`."""
+        self._tasks.spawn(work)
 
     def start_soon(self, function: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:
         """Run a background task until it returns or the connection ends. A failure is logged."""
-        if self._background.cancel_scope.cancel_called:
+        if self._tasks.stopped:
             raise copy(self.error) if self.error else ConnectionClosed("the connection is closed")
-        self._background.create_task(
-            _logged("a background task", partial(function, *args)), context=self._context.copy()
-        )
+        self._tasks.start("a background task", partial(function, *args))
 
-    def start_from_reader(self, work: Work) -> None:
-        """Like `start_soon`, for code that a transport calls from an event loop callback.
-
-        With sniffio installed, anyio finds the running loop only from inside a task, so a plain task comes first.
-        """
-
-        async def start() -> None:
-            with suppress(ConnectionClosed):
-                self.start_soon(work)
-
-        self.spawn(start)
+    def cancellable(self) -> Cancellable:
+        """A `with` block for users' code, which on asyncio is cancelled as `task.cancel()` would do it."""
+        return Cancellable(self.backend, self.limits.cancel_grace)
 
     # Life
+
+    async def open(self) -> None:
+        """Open the transport, and run in a task of our own until either side closes or the event loop ends."""
+        self._running = True
+        self.backend.detach(self._run)
+        try:
+            while self._running and not self._opened:
+                await self._changed.wait()
+        except BaseException:
+            await self._close_despite_cancel()
+            raise
+        if not self._opened:
+            assert self.error is not None
+            raise self.error
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Open the connection. Leaving the block closes it, and leaves no task behind."""
+        await self.open()
+        try:
+            yield
+        finally:
+            await self._close_despite_cancel()
 
     def close(self) -> None:
         """Begin to close, from any task: open calls fail, and handlers are cancelled."""
@@ -235,8 +225,17 @@ class Connection:
         self._serving.cancel()
 
     async def aclose(self) -> None:
+        """Close, and wait until the handlers and `on_close` have ended. A handler waits only for the transport."""
         self.close()
-        await self.wait_closed()
+        if self._tasks.includes_caller():
+            await self.wait_closed()
+            return
+        while self._running:
+            await self._changed.wait()
+
+    async def _close_despite_cancel(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.aclose()
 
     async def wait_closed(self) -> None:
         """Wait until either side has ended the connection, and the transport is closed."""
@@ -245,78 +244,54 @@ class Connection:
 
     def abort(self, cause: LimitError) -> None:
         log.error("closing the connection: %s", cause)
-        self.error = _as_closed(cause)
-        self._scheduler.fail_calls(self.error)
-        self._scheduler.stop()
+        self.error = None
+        self._end_calls(_as_closed(cause))
+        self._scheduler.stop(_as_closed(cause))
         self.close()
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Open the transport and run. Leaving the block closes, and leaves no task behind."""
-        with ungrouped():
-            async with anyio.create_task_group() as host:
-                host.start_soon(self._live)
+    async def _run(self) -> None:
+        self._tasks.include_caller()
+        try:
+            async with anyio.create_task_group() as self._tasks.group:
                 try:
-                    while not self._opened:
-                        if self.closed and self.error:
-                            raise self.error
-                        await self._changed.wait()
-                    yield
+                    with self._serving:
+                        await self._serve()
+                except Exception as error:
+                    self._end_calls(_as_closed(error))
                 finally:
-                    self.close()
-
-    async def _live(self) -> None:
-        # Shielded, so that a cancelled owner still gets an orderly close. Each wait is bounded or ends on close().
-        with anyio.CancelScope(shield=True):
-            try:
-                async with anyio.create_task_group() as self._tasks:
-                    await self._serve_and_clean_up()
-                    self._tasks.cancel_scope.cancel()
-            finally:
-                for scope in self._pumps:
-                    scope.cancel()
-            while self._pumps:
-                await self._changed.wait()
-
-    async def _serve_and_clean_up(self) -> None:
-        async with anyio.create_task_group() as self._background:
-            try:
-                with self._serving:
-                    await self._serve()
-            except Exception as error:
-                self._end_calls(_as_closed(error))
-            finally:
-                await self._wind_up()
-        await self._scheduler.join()
-        for handler in self._handlers:
-            with anyio.move_on_after(self.limits.close_grace):
-                await _logged("on_close", handler.on_close)
+                    # The end of the event loop cancels this task too, and must still give an orderly close.
+                    with anyio.CancelScope(shield=True):
+                        await self._shut_down()
+                self._tasks.group.cancel_scope.cancel()
+        finally:
+            self._running = False
+            self._changed.notify_all()
 
     async def _serve(self) -> None:
-        await self.transport.open(self.limits, self._tasks)
+        await self.transport.open(self.limits, self._tasks.group)
         self._opened = True
-        self._writing = self._start_pump(self._write)
-        self._start_pump(self._read)
-        self._changed.ring()
+        self._writing = self._start_io(self._write)
+        self._start_io(self._read)
+        self._changed.notify_all()
         while not self.error:
             await self._changed.wait()
         await self._scheduler.finish()
         if self.handshake is not None:  # An agent must exit, but a client's owner can close whenever it likes.
             await self._scheduler.finish_notifications()
 
-    def _start_pump(self, work: Work) -> anyio.CancelScope:
+    def _start_io(self, work: Work) -> anyio.CancelScope:
         """Start a task for the connection's whole life, at a third of the memory that a task group's would take."""
-        self._pumps.append(scope := anyio.CancelScope())
-        self.spawn(partial(self._pump, scope, work))
+        self._io_tasks.append(scope := anyio.CancelScope())
+        self.spawn(partial(self._run_io, scope, work))
         return scope
 
-    async def _pump(self, scope: anyio.CancelScope, work: Work) -> None:
+    async def _run_io(self, scope: anyio.CancelScope, work: Work) -> None:
         try:
             with scope:
                 await work()
         finally:
-            self._pumps.remove(scope)
-            self._changed.ring()
+            self._io_tasks.remove(scope)
+            self._changed.notify_all()
 
     async def _read(self) -> None:
         try:
@@ -337,6 +312,8 @@ class Connection:
                 await self._scheduler.wait_for_room()
             await anyio.sleep(0 if self.error else self.limits.order_timeout)
             self._lose_peer(reason)
+        finally:
+            self.outbox.fail(self.error or ConnectionClosed("the connection is closed"))
 
     def _lose_peer(self, reason: ConnectionClosed) -> None:
         self.outbox.fail(reason)
@@ -346,33 +323,47 @@ class Connection:
     def _end_calls(self, reason: ConnectionClosed) -> None:
         if not self.error:
             self.error = reason
+            self.responder.connection_ended = True
             self._scheduler.fail_calls(reason)
-            self._changed.ring()
+            self._changed.notify_all()
 
-    async def _wind_up(self) -> None:
+    async def _shut_down(self) -> None:
         self.close()
         assert self.error is not None
-        self._scheduler.stop()
-        self._background.cancel_scope.cancel()
-        with anyio.CancelScope(shield=True):
+        self._scheduler.stop(self.error)
+        self._tasks.stop()
+        try:
+            await self._close_transport(self.error)
+        finally:
+            self.closed = True
+            self._changed.notify_all()
+            for scope in self._io_tasks:
+                scope.cancel()
+        await self._tasks.join()
+        await self._scheduler.join()
+        for hook in self._close_hooks:
             try:
-                if self._opened:
-                    with anyio.move_on_after(self.limits.flush_timeout):
-                        await self.outbox.flush()
-                    self._writing.cancel()
-                self.outbox.fail(self.error)
-                self.transport.cause = self.error.__cause__
-                await _logged("closing the transport", self.transport.aclose)
-            finally:
-                self.closed = True
-                self._changed.ring()
+                with self.cancellable() as block:
+                    block.cancel_after(self.limits.close_grace)
+                    await hook()
+            except Exception as error:
+                log_failure("on_close", error)
+        while self._io_tasks:
+            await self._changed.wait()
 
-
-async def _logged(what: str, work: Callable[[], Awaitable[object]]) -> None:
-    try:
-        await work()
-    except Exception as error:
-        log_failure(what, error)
+    async def _close_transport(self, reason: ConnectionClosed) -> None:
+        try:
+            if self._opened:
+                with anyio.move_on_after(self.limits.flush_timeout):
+                    await self.outbox.flush()
+                self._writing.cancel()
+        finally:
+            self.outbox.fail(reason)
+            self.transport.cause = reason.__cause__
+            try:
+                await self.transport.aclose()
+            except Exception as error:
+                log_failure("closing the transport", error)
 
 
 def _as_closed(error: Exception) -> ConnectionClosed:

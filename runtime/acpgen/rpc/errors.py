@@ -10,6 +10,7 @@ AcpError
 │   ├── CapabilityError   the peer did not advertise the feature
 │   ├── EncodeError       an outgoing value is not valid
 │   └── MissingExtraError an optional dependency is not installed
+├── UserCodeError         a handler raised `SystemExit`, or a `CancelledError` that nobody asked for
 ├── LimitError            something passed one of the `Limits`
 └── ConnectionClosed      the connection has ended, or could not be made
     └── ProcessError      the agent's process could not start, or exited
@@ -78,6 +79,10 @@ class CapabilityError(UsageError):
     """The message needs a capability that the peer did not advertise."""
 
 
+class UserCodeError(AcpError):
+    """Stands in for a `SystemExit` or a stray `CancelledError`, so that it fails one handler and not the program."""
+
+
 class LimitError(AcpError):
     """A size, count or time limit was passed. The text names the limit."""
 
@@ -99,6 +104,13 @@ class ProcessError(ConnectionClosed):
         if not self.stderr:
             return self.summary
         return "\n  ".join([f"{self.summary}; its last stderr lines:", *map(printable, self.stderr)])
+
+
+def invalid_params(error: DecodeError) -> RpcError:
+    """The error reply to a request whose params do not decode."""
+    if isinstance(error.__cause__, UnicodeDecodeError):
+        return RpcError(Code.PARSE_ERROR, "the message is not valid UTF-8")
+    return RpcError(Code.INVALID_PARAMS, f"Invalid params: {error}", {"path": error.json_path})
 
 
 def lone(error: BaseException) -> BaseException:

@@ -1,25 +1,20 @@
 """The hand-written bases of generated handler and caller classes."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
 from acpgen.rpc import codec
+from acpgen.rpc.connection import Connection
 from acpgen.rpc.errors import DecodeError, UsageError
 from acpgen.rpc.log import log
-from acpgen.rpc.method import Bindings, Method, Notification, P, R, Request
+from acpgen.rpc.method import Bindings, Method, Notification, P, R, Request, Route, check_extension
 
-if TYPE_CHECKING:
-    from acpgen.rpc.connection import Connection
+__all__ = ["C", "Caller", "Handler", "Offer", "Reply", "Route", "unhandled"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
-
-
-class Route(NamedTuple):
-    method: Method[Any]
-    handle: Callable[[Any], Awaitable[Any]]
 
 
 class Reply(msgspec.Struct, Generic[R], frozen=True):
@@ -32,7 +27,7 @@ class Reply(msgspec.Struct, Generic[R], frozen=True):
 class Caller(Generic[R]):
     """Sends to the peer. `R` is the peer's half of `initialize`. Generated subclasses add ACP's methods."""
 
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self._call = connection.call
         self._notify = connection.notify
@@ -62,6 +57,10 @@ class Caller(Generic[R]):
         """Send any notification, such as an extension."""
         await self._notify(method, params)
 
+    async def aclose(self) -> None:
+        """Close the connection and wait for its end, from any task. A child process is stopped."""
+        await self.connection.aclose()
+
 
 C = TypeVar("C", bound=Caller[Any], covariant=True)
 
@@ -80,7 +79,7 @@ class Handler(Generic[C]):
     acp_caller: ClassVar[type[Caller[Any]]]
     _acp_routes: ClassVar[dict[str, Method[Any]]]
 
-    connection: "Connection"
+    connection: Connection
     """Set before the first handler runs, as is the generated class's `client` or `agent`."""
 
     acp_peer: ClassVar[str]
@@ -91,17 +90,18 @@ class Handler(Generic[C]):
         cls._acp_routes = _find_handlers(cls)
 
     async def on_undecodable(self, method: Method[Any], params: bytes, error: DecodeError) -> None:
-        """Receive a notification whose params do not decode, in its turn (DEC-5). By default, log one line."""
+        """Receive a notification whose params do not decode, in its turn. By default, log one line."""
         log.warning("dropped a %s notification: %s", method.name, error)
 
     async def on_close(self) -> None:
         """Clean up after the connection has ended and the handlers have stopped."""
 
-    def acp_attach(self, connection: "Connection") -> C:
+    def acp_attach(self, connection: Connection) -> C:
         """Tie this handler to a connection and return the caller for its peer."""
         if getattr(self, "connection", connection) is not connection and not self.connection.closed:
             raise UsageError(f"this {type(self).__name__} already serves a connection; make one for each")
         self.connection = connection
+        connection.call_on_close(self.on_close)
         caller: Any = self.acp_caller(connection)
         setattr(self, self.acp_peer, caller)
         typed: C = caller
@@ -165,9 +165,3 @@ def _meant(name: str, candidates: list[str]) -> str | None:
         if words == sorted(parts) or (words == sorted(parts[1:]) and (len(words) > 1 or name in ("prompt", "cancel"))):
             return candidate
     return next(iter(get_close_matches(name.lower(), candidates, cutoff=0.86)), None)
-
-
-def check_extension(method: Method[Any], bindings: Bindings) -> None:
-    """Refuse an extension that takes one of the protocol's own names (RPC-8)."""
-    if method.name.startswith("$/") or any(method.name == own.name for own in bindings.methods):
-        raise UsageError(f"{method!r} is not this connection's own, and ACP v{bindings.version} uses its name")

@@ -39,6 +39,9 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     close_grace: float = 5.0
     """How long handlers may go on after the peer's end of input."""
 
+    cancel_grace: float = 5.0
+    """On asyncio, how long cancelled code may clean up. After that, each `await` in it is cancelled too."""
+
     flush_timeout: float = 2.0
     """How long closing waits for the peer to take the last output."""
 

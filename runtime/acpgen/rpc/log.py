@@ -4,7 +4,7 @@ import logging
 import traceback
 from contextvars import ContextVar
 
-from acpgen.rpc.errors import ConnectionClosed, DecodeError, LimitError, UsageError
+from acpgen.rpc.errors import ConnectionClosed, DecodeError, LimitError, UsageError, UserCodeError
 
 log = logging.getLogger("acpgen")
 
@@ -14,6 +14,8 @@ failures: ContextVar[list[BaseException] | None] = ContextVar("acpgen_failures",
 
 def log_failure(what: str, error: BaseException) -> None:
     """Log where user code failed. The exception's text can quote a message, so it is logged only at DEBUG."""
+    if isinstance(error, UserCodeError) and error.__cause__ is not None:
+        error = error.__cause__
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if (collected := failures.get()) is not None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
 
 import msgspec
 
 from acpgen.rpc import codec
-from acpgen.rpc.errors import DecodeError
+from acpgen.rpc.errors import DecodeError, UsageError
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -158,6 +158,13 @@ class Request(Method[P], Generic[P, R]):
         return self._mark(function)
 
 
+class Route(NamedTuple):
+    """A method, and the function that handles it."""
+
+    method: Method[Any]
+    handle: Callable[[Any], Awaitable[Any]]
+
+
 class Routing(msgspec.Struct, frozen=True, kw_only=True):
     """Which methods the HTTP transport treats specially, by wire name. Others go by `sessionId` in their params."""
 
@@ -190,3 +197,9 @@ class Bindings(msgspec.Struct, frozen=True, kw_only=True):
 
     stand_ins: Mapping[str, Any] = {}
     """Values for required `initialize` params that a newer client left out or shaped differently (NEG-3)."""
+
+
+def check_extension(method: Method[Any], bindings: Bindings) -> None:
+    """Refuse an extension that takes one of the protocol's own names. Any other name will do."""
+    if method.name.startswith("$/") or any(method.name == own.name for own in bindings.methods):
+        raise UsageError(f"{method!r} is not this connection's own, and ACP v{bindings.version} uses its name")

@@ -1,13 +1,16 @@
-"""The one ordered way out of a connection (RPC-10)."""
+"""The one ordered way out of a connection."""
 
 from collections.abc import Callable
 from copy import copy
 from typing import NoReturn
 
-from acpgen.rpc.backend import current_backend
-from acpgen.rpc.errors import ConnectionClosed
+from acpgen.rpc import codec
+from acpgen.rpc.backend import Backend, current_backend
+from acpgen.rpc.errors import ConnectionClosed, LimitError
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Transport
+
+_encode = codec.ENCODER.encode
 
 
 class Batch:
@@ -27,19 +30,31 @@ class Outbox:
     A sender posts, then waits if told to. So the queue holds its limit plus one message for each waiting task.
     """
 
-    def __init__(self, transport: Transport, limits: Limits) -> None:
+    def __init__(self, transport: Transport, limits: Limits, backend: Backend | None = None) -> None:
         self._transport = transport
         self._try_send: Callable[[bytes], bool] = transport.try_send
         self._max_count = 0 if transport.write_through else limits.max_outgoing
         self._max_bytes = limits.max_outgoing_bytes
+        self._max_message_bytes = limits.max_message_bytes
         self._next = Batch()
-        backend = current_backend()
-        self._posted = backend.bell()
-        self._progress = backend.bell()
+        backend = backend or current_backend()
+        self._posted = backend.condition()
+        self._progress = backend.condition()
         self._error: ConnectionClosed | None = None
         self.idle = True
         """Whether everything posted has been written."""
         self.batches_written = 0
+
+    def encode(self, envelope: object) -> bytes:
+        try:
+            message = _encode(envelope)
+        except Exception:
+            message = codec.encode(envelope)
+        if len(message) > self._max_message_bytes:
+            raise LimitError(
+                f"a message of {len(message)} bytes is over Limits.max_message_bytes ({self._max_message_bytes})"
+            )
+        return message
 
     def post(self, message: bytes) -> Batch | None:
         """Send or queue a message. If a batch is returned, the sender should `wait` for it."""
@@ -47,7 +62,7 @@ class Outbox:
             if self._try_send(message):
                 return None
             self.idle = False
-            self._posted.ring()
+            self._posted.notify_all()
         elif self._error:
             raise copy(self._error)
         batch = self._next
@@ -87,11 +102,11 @@ class Outbox:
             batch.messages, batch.written = [], True
             self.batches_written += 1
             self.idle = not self._next.messages and not self._error
-            self._progress.ring()
+            self._progress.notify_all()
 
     def fail(self, error: ConnectionClosed) -> None:
         """Make waiting and later senders raise `error`."""
         self._error = self._error or error
         self._next = Batch()
         self.idle = False
-        self._progress.ring()
+        self._progress.notify_all()

@@ -1,4 +1,4 @@
-"""Our requests that wait for the peer's response (RPC-4)."""
+"""Our requests that wait for the peer's response."""
 
 from copy import copy
 from typing import Any
@@ -6,15 +6,14 @@ from typing import Any
 import msgspec
 
 from acpgen.rpc import codec
-from acpgen.rpc.backend import Bell
+from acpgen.rpc.backend import Condition
 from acpgen.rpc.envelope import Envelope, ErrorObject, Unreadable
 from acpgen.rpc.errors import AcpError, DecodeError, ProtocolError, RemoteError
-from acpgen.rpc.jobs import Note
 
 
 class Call(msgspec.Struct, eq=False):
-    bell: Bell
-    inside: Note | None = None
+    changed: Condition
+    inside: object = None
     """The notification whose handler made the call, or may be waiting for it. The call cannot wait for that handler."""
     outcome: Envelope | Unreadable | AcpError | None = None
     after: int = 0

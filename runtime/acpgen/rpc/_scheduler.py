@@ -1,4 +1,4 @@
-"""When each incoming message is acted on, and when reading must pause (RPC-10).
+"""When each incoming message is acted on, and when reading must pause.
 
 - Notifications are handled one at a time, in wire order.
 - A request gets a task of its own, started in arrival order, after the notifications before it. It stops waiting
@@ -11,43 +11,51 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NoReturn
 
 import anyio
 from msgspec import UNSET
 
 from acpgen.rpc import codec
-from acpgen.rpc.calls import Call
+from acpgen.rpc._calls import Call
+from acpgen.rpc._responder import Responder
+from acpgen.rpc._tasks import Tasks
+from acpgen.rpc.backend import Backend
 from acpgen.rpc.envelope import CANCEL, CancelParams, Envelope, RequestId, Unreadable, body, read, read_clean, refuse
-from acpgen.rpc.errors import AcpError, DecodeError, LimitError
-from acpgen.rpc.jobs import Job, Note, handling
+from acpgen.rpc.errors import AcpError, ConnectionClosed, DecodeError, LimitError
+from acpgen.rpc.incoming import IncomingNotification, IncomingRequest, handling
+from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
+from acpgen.rpc.outbox import Outbox
 from acpgen.rpc.transport import Inbox
-
-if TYPE_CHECKING:
-    from acpgen.rpc.connection import Connection
 
 
 class Scheduler(Inbox):
-    def __init__(self, connection: "Connection") -> None:
-        self._connection = connection
-        self._limits = connection.limits
-        self._backend = backend = connection.backend
-        self._responder = connection.responder
+    def __init__(
+        self,
+        responder: Responder,
+        outbox: Outbox,
+        tasks: Tasks,
+        backend: Backend,
+        limits: Limits,
+        abort: Callable[[LimitError], None],
+    ) -> None:
+        self._responder, self._outbox, self._tasks = responder, outbox, tasks
+        self._backend, self._limits, self._abort = backend, limits, abort
         self.urgent: frozenset[str] = frozenset([CANCEL])
 
-        self._notes: deque[Note] = deque()
-        self._note: Note | None = None
-        self._notes_received = self._notes_handled = self._notes_waived = 0
-        self._noted = backend.bell()
-        self._wake_notes: Callable[[], None] = self._start_notes
+        self._notifications: deque[IncomingNotification] = deque()
+        self._current: IncomingNotification | None = None
+        # Counts of notifications: those received, those handled, and those that requests no longer wait for.
+        self._received = self._handled = self._waived = 0
+        self._arrived = backend.condition()
+        self._wake_handler: Callable[[], None] = self._start_handler
 
         # Lists, because these are mostly empty, and an empty deque costs every connection 760 bytes.
-        self._held: list[Job] = []
-        self._starting: list[Job] = []
-        self._running: set[Job] = set()
+        self._held: list[IncomingRequest] = []
+        self._starting: list[IncomingRequest] = []
+        self._running: set[IncomingRequest] = set()
         self._running_bytes = 0
-        self._by_id: dict[RequestId, Job] = {}
+        self._by_id: dict[RequestId, IncomingRequest] = {}
 
         self._calls: dict[RequestId, Call] = {}
         self._answered: list[Call] = []
@@ -55,7 +63,7 @@ class Scheduler(Inbox):
         self._resuming = 0
 
         self._count = self._bytes = 0
-        self._changed = backend.bell()
+        self._changed = backend.condition()
         self._watching = self._stuck = self._stopped = False
 
     # Arrival
@@ -67,7 +75,7 @@ class Scheduler(Inbox):
             return self._put_any(read(message), len(message))
         method = envelope.method
         if envelope.id is UNSET and envelope.jsonrpc and method is not UNSET and method not in self.urgent:
-            return self._put_note(envelope, len(message))
+            return self._put_notification(envelope, len(message))
         return self._put_any(envelope if envelope.jsonrpc and envelope.id is not UNSET else read(message), len(message))
 
     def put_oversize(self, head: bytes, tail: bytes) -> None:
@@ -84,44 +92,44 @@ class Scheduler(Inbox):
         if isinstance(message, Unreadable):
             log.warning("refused input from the peer: %s", message.reason)
             if message.kind == "request":
-                self._put_request(Job(message, 0, message.id, self._notes_received))
+                self._put_request(IncomingRequest(message, 0, message.id, self._received))
             elif message.kind == "response":
                 self._put_response(message.id, message)
         elif message.method is UNSET:
             self._put_response(None if message.id is UNSET else message.id, message)
         elif message.id is not UNSET:
-            job = self._by_id[message.id] = Job(message, size, message.id, self._notes_received)
-            self._put_request(job)
+            request = self._by_id[message.id] = IncomingRequest(message, size, message.id, self._received)
+            self._put_request(request)
         elif message.method == CANCEL:
             self._cancel(message)
         elif message.method in self.urgent and len(self._running) < self._limits.max_requests * 2:
             # What it cancels must have started first. Tasks cost too much to give one to each message of a flood.
             self._waive_order()
             self._grow(size)
-            self._start(Job(message, size, after=self._notes_received, urgent=True, answered=True))
+            self._start(IncomingRequest(message, size, after=self._received, urgent=True, answered=True))
             if self._held:  # What it cancels may be waiting for room, so it is repeated behind that.
                 self._grow(size)
-                self._put_request(Job(message, size, after=self._notes_received, urgent=True, answered=True))
+                self._put_request(IncomingRequest(message, size, after=self._received, urgent=True, answered=True))
         else:
-            self._put_note(message, size)
+            self._put_notification(message, size)
 
-    def _put_note(self, envelope: Envelope, size: int) -> None:
+    def _put_notification(self, envelope: Envelope, size: int) -> None:
         if self._stopped:
             return
-        if self._notes_received == self._notes_handled:
-            self._wake_notes()
-        self._notes.append(Note(envelope, size))
-        self._notes_received += 1
+        if self._received == self._handled:
+            self._wake_handler()
+        self._notifications.append(IncomingNotification(envelope, size))
+        self._received += 1
         self._grow(size)
 
-    def _put_request(self, job: Job) -> None:
+    def _put_request(self, request: IncomingRequest) -> None:
         if self._inside_calls and self._handler_waits():
-            self._notes_waived = self._notes_received
-        if not self._held and self._may_start(job):
-            self._start(job)
+            self._waived = self._received
+        if not self._held and self._may_start(request):
+            self._start(request)
         else:
-            self._held.append(job)
-            self._grow(job.size)
+            self._held.append(request)
+            self._grow(request.size)
             self._admit()
             self._watch()
 
@@ -139,30 +147,32 @@ class Scheduler(Inbox):
         except DecodeError as error:
             log.warning("dropped a %s notification: %s", CANCEL, error)
             return
-        if (job := self._by_id.pop(target, None)) is not None and not job.answered:
-            if job.scope is None:
-                self._responder.answer_cancelled(job)
+        if (request := self._by_id.pop(target, None)) is not None and not request.answered:
+            if request.scope is None:
+                self._responder.answer_cancelled(request)
             else:
-                job.scope.cancel()
+                request.scope.cancel()
 
     # Our calls
 
     def expect(self, call_id: int) -> Call:
-        call = self._calls[call_id] = Call(self._backend.bell())
-        if (note := self._note) is not None and ((caller := handling.get()) is note or self._has_passed(caller)):
-            call.inside = note
+        call = self._calls[call_id] = Call(self._backend.condition())
+        if (notification := self._current) is not None and (
+            (caller := handling.get()) is notification or self._has_passed(caller)
+        ):
+            call.inside = notification
             self._inside_calls.add(call)
             self._waive_order()
         if self.full:
             self._review()
         return call
 
-    def _has_passed(self, caller: Note | Job | None) -> bool:
-        return type(caller) is Job and caller in self._running and caller.after > self._notes_handled
+    def _has_passed(self, caller: IncomingNotification | IncomingRequest | None) -> bool:
+        return type(caller) is IncomingRequest and caller in self._running and caller.after > self._handled
 
     def _handler_waits(self) -> bool:
         """Whether the running notification handler waits for the peer. A call can outlive the handler that made it."""
-        return any(call.inside is self._note for call in self._inside_calls)
+        return any(call.inside is self._current for call in self._inside_calls)
 
     def forget(self, call_id: int, call: Call) -> bool:
         """End a call, however it went. True if the peer still owes the response."""
@@ -181,9 +191,9 @@ class Scheduler(Inbox):
 
     def _settle(self, call: Call, outcome: Envelope | Unreadable | AcpError) -> None:
         call.outcome = outcome
-        behind = self._notes_received > self._notes_handled and not self._stopped
-        if behind and (call.inside is None or call.inside is not self._note):
-            call.after = self._notes_received
+        behind = self._received > self._handled and not self._stopped
+        if behind and (call.inside is None or call.inside is not self._current):
+            call.after = self._received
             self._answered.append(call)
         else:
             self._release(call)
@@ -196,101 +206,104 @@ class Scheduler(Inbox):
         elif not call.abandoned:
             call.released = True
             self._resuming += 1
-            call.bell.ring()
+            call.changed.notify_all()
 
     # Notifications
 
-    def _start_notes(self) -> None:
+    def _start_handler(self) -> None:
         """Most agents never get a notification but cancels, and so never pay for this task."""
-        self._wake_notes = self._noted.ring
-        self._connection.start_from_reader(self._handle_notifications)
+        self._wake_handler = self._arrived.notify_all
+        self._tasks.start("a notification handler", self._handle_notifications)
 
-    async def _handle_notifications(self) -> NoReturn:
-        notes, notify, cancelled = self._notes, self._responder.notify, anyio.get_cancelled_exc_class()
-        while True:
-            while not notes:
-                self._changed.ring()
-                await self._noted.wait()
-            if self._starting or self._resuming:
-                await self._backend.pause()
-                continue
-            note = self._note = notes.popleft()
-            handling.set(note)
-            try:
-                await notify(note.message)
-            except (Exception, cancelled) as error:
-                # On asyncio a handler can raise a cancellation that is not this task's, and must not end the queue.
-                if self._stopped:
-                    if isinstance(error, cancelled):
-                        raise
+    async def _handle_notifications(self) -> None:
+        queue, notify = self._notifications, self._responder.notify
+        try:
+            while not self._stopped:
+                if not queue:
+                    handling.set(None)
+                    self._changed.notify_all()
+                    await self._arrived.wait()
+                elif self._starting or self._resuming:
+                    await self._backend.pause()
                 else:
-                    log_failure("a notification handler", error)
-            self._note = None
-            self._notes_handled += 1
-            self._count -= 1
-            self._bytes -= note.size
-            if self._answered or self._held or self.full:
-                self._advance()
-            if not notes:
-                handling.set(None)
-                del note
+                    notification = self._current = queue.popleft()
+                    handling.set(notification)
+                    try:
+                        await notify(notification.message)
+                    except Exception as error:
+                        if not (self._stopped and isinstance(error, ConnectionClosed)):
+                            log_failure("a notification handler", error)
+                    finally:
+                        self._current = None
+                        self._handled += 1
+                        self._count -= 1
+                        self._bytes -= notification.size
+                        del notification
+                        if self._answered or self._held or self.full:
+                            self._advance()
+        finally:
+            # A handler's SystemExit or CancelledError ends this task, but must not end the queue.
+            self._changed.notify_all()
+            self._wake_handler = self._start_handler
+            if queue:
+                self._start_handler()
 
     def _advance(self) -> None:
-        while self._answered and self._answered[0].after <= self._notes_handled:
+        while self._answered and self._answered[0].after <= self._handled:
             self._release(self._answered.pop(0))
         self._admit()
 
     # Requests
 
-    def _may_start(self, job: Job) -> bool:
-        in_turn = job.after <= self._notes_handled or job.after <= self._notes_waived
-        return in_turn and (job.urgent or not self._at_capacity())
+    def _may_start(self, request: IncomingRequest) -> bool:
+        in_turn = request.after <= self._handled or request.after <= self._waived
+        return in_turn and (request.urgent or not self._at_capacity())
 
     def _at_capacity(self) -> bool:
         return len(self._running) >= self._limits.max_requests or self._running_bytes >= self._limits.max_request_bytes
 
     def _waive_order(self) -> None:
-        self._notes_waived = self._notes_received
+        self._waived = self._received
         self._admit()
 
     def _admit(self) -> None:
         while self._held and self._may_start(self._held[0]):
-            job = self._held.pop(0)
+            request = self._held.pop(0)
             self._count -= 1
-            self._bytes -= job.size
-            self._start(job)
+            self._bytes -= request.size
+            self._start(request)
         if self.full:
             self._review()
 
-    def _start(self, job: Job) -> None:
-        self._running.add(job)
-        self._running_bytes += job.size
-        self._starting.append(job)
-        self._connection.spawn(self._run_next)
+    def _start(self, request: IncomingRequest) -> None:
+        self._running.add(request)
+        self._running_bytes += request.size
+        self._starting.append(request)
+        self._tasks.spawn(self._run_next)
 
     async def _run_next(self) -> None:
-        # A task takes the oldest job, not its own, because trio runs new tasks in any order.
+        # A task takes the oldest request, not its own, because trio runs new tasks in any order.
         try:
             while self._resuming:
                 await self._backend.pause()
         finally:
-            job = self._starting.pop(0)
-            while job.wakes:
-                self._release(job.wakes.pop(0), now=True)
+            request = self._starting.pop(0)
+            while request.wakes:
+                self._release(request.wakes.pop(0), now=True)
         try:
-            await self._responder.run(job)
+            await self._responder.run(request)
         finally:
-            self._running.remove(job)
-            self._running_bytes -= job.size
-            if job.urgent:
+            self._running.remove(request)
+            self._running_bytes -= request.size
+            if request.urgent:
                 self._count -= 1
-                self._bytes -= job.size
-            elif self._by_id.get(job.id) is job:
-                del self._by_id[job.id]
+                self._bytes -= request.size
+            elif self._by_id.get(request.id) is request:
+                del self._by_id[request.id]
             if self._held or self.full:
                 self._admit()
             if not self._running:
-                self._changed.ring()
+                self._changed.notify_all()
 
     # Backpressure
 
@@ -312,7 +325,7 @@ class Scheduler(Inbox):
             self._watch()
         elif self.full:
             self.full = False
-            self._changed.ring()
+            self._changed.notify_all()
         if must_read:
             held = len(self._held)
             for name, used in {
@@ -330,17 +343,17 @@ class Scheduler(Inbox):
     def _watch(self) -> None:
         if not self._watching:
             self._watching = True
-            self._connection.start_from_reader(self._watch_for_stalls)
+            self._tasks.start("the stall check", self._watch_for_stalls)
 
     async def _watch_for_stalls(self) -> None:
-        outbox, limits = self._connection.outbox, self._limits
+        outbox, limits = self._outbox, self._limits
         stalled_since = anyio.current_time()
         while self._held or self.full:
-            note, job, written = self._note, next(iter(self._held), None), outbox.batches_written
+            notification, request, written = self._current, next(iter(self._held), None), outbox.batches_written
             await anyio.sleep(min(limits.order_timeout, limits.stall_timeout))
-            if note is not None and note is self._note:
+            if notification is not None and notification is self._current:
                 self._waive_order()
-            if self.full and self._held and job is self._held[0]:
+            if self.full and self._held and request is self._held[0]:
                 self._stuck = True
                 self._review()
             if not self.full or outbox.idle or outbox.batches_written != written:
@@ -351,19 +364,21 @@ class Scheduler(Inbox):
 
     def _give_up(self, what: str, limit: str) -> None:
         if not self._stopped:
-            self._connection.abort(LimitError(f"{what}, past Limits.{limit} ({getattr(self._limits, limit)})"))
+            self._abort(LimitError(f"{what}, past Limits.{limit} ({getattr(self._limits, limit)})"))
 
     # The end
 
     async def finish(self) -> None:
         """After the end of input, let handlers work for a grace, and for longer while notifications make progress."""
         handled = -1
-        while self._notes_handled > handled:
-            handled = self._notes_handled
+        while self._handled > handled:
+            handled = self._handled
             with anyio.move_on_after(self._limits.close_grace):
-                await self._until(lambda: not self._running and not self._held and not self._notes and not self._note)
+                await self._until(
+                    lambda: not self._running and not self._held and not self._notifications and not self._current
+                )
                 return
-            if not self._notes and not self._note:
+            if not self._notifications and not self._current:
                 return
 
     async def finish_notifications(self) -> None:
@@ -372,27 +387,27 @@ class Scheduler(Inbox):
         for call in [call for call in self._answered if isinstance(call.outcome, AcpError)]:
             self._answered.remove(call)
             self._release(call)
-        await self._until(lambda: not self._notes and not self._note)
+        await self._until(lambda: not self._notifications and not self._current)
 
     def stop_requests(self) -> None:
         """Answer each open request as cancelled, and cancel its handler."""
         held, self._held = self._held, []
         self._count -= len(held)
-        self._bytes -= sum(job.size for job in held)
-        for job in [*self._running, *held]:
-            job.stopped = True
-            self._responder.answer_cancelled(job)
-            if job.scope is not None:
-                job.scope.cancel()
+        self._bytes -= sum(request.size for request in held)
+        for request in [*self._running, *held]:
+            request.stopped = True
+            self._responder.answer_cancelled(request)
+            if request.scope is not None:
+                request.scope.cancel()
 
-    def stop(self) -> None:
+    def stop(self, reason: ConnectionClosed) -> None:
         """Act on nothing more. Input is still read and dropped, so that the peer is not blocked in a write."""
         self._stopped = True
-        self._notes.clear()
+        self._notifications.clear()
         answered, self._answered = self._answered, []
         for call in answered:
             # To return its result would hide that the notifications before it were never handled.
-            call.outcome = self._connection.error
+            call.outcome = reason
             self._release(call)
         self.stop_requests()
         self._review()

@@ -7,14 +7,14 @@ from typing import Annotated, Any, NoReturn
 import msgspec
 
 from acpgen.rpc import codec
+from acpgen.rpc._responder import check_outgoing
 from acpgen.rpc.connection import Connection
 from acpgen.rpc.envelope import OPENERS, Envelope, body
-from acpgen.rpc.errors import Code, DecodeError, RemoteError, RpcError, UsageError, VersionError
+from acpgen.rpc.errors import Code, DecodeError, RemoteError, RpcError, UsageError, VersionError, invalid_params
 from acpgen.rpc.gates import Gates, advertise
 from acpgen.rpc.handler import Handler, Offer, Route
-from acpgen.rpc.jobs import request_id
+from acpgen.rpc.incoming import request_id
 from acpgen.rpc.method import Bindings, Request
-from acpgen.rpc.responder import check_outgoing, invalid_params
 from acpgen.rpc.selectors import plant, select
 
 _VERSION = "protocolVersion"
@@ -79,7 +79,7 @@ class AgentHandshake:
                 raise RpcError(Code.INVALID_REQUEST, "id must not be null")
             if (agent := self._agents.get(version)) is None:
                 agent = self._agents[version] = self._makers[version]()
-                connection.attach(agent)
+                agent.acp_attach(connection)
             routes = agent.acp_routes()
             method, handle = next((route for route in routes if route.method.name == message.method), (None, None))
             if not isinstance(method, Request) or handle is None:
@@ -92,11 +92,11 @@ class AgentHandshake:
             result = await handle(params)
         finally:
             self._running = False
-        result = connection.responder.vetted(method, result, Gates(codec.to_wire(params)))
+        result = connection.responder.checked_result(method, result, Gates(codec.to_wire(params)))
         ours: dict[str, Any] = codec.to_wire(result) | {_VERSION: version}
         advertise(ours, (route.method for route in routes))
-        connection.encode(ours)  # A reply that cannot be sent must change nothing.
-        connection.route_to(agent)
+        connection.outbox.encode(ours)  # A reply that cannot be sent must change nothing.
+        connection.route_to(agent.acp_bindings, routes, agent.on_undecodable)
         connection.set_ready(ours, params)
         self._ready = True
         return ours
@@ -131,7 +131,7 @@ class ClientHandshake:
         self._client = client
         connection.handshake = self._initialize
         connection.responder.intercept = lambda _: _require_ready(connection.peer_handshake is not None)
-        connection.route_to(client)
+        connection.route_to(client.acp_bindings, client.acp_routes(), client.on_undecodable)
 
     async def ask(self, method: Request[Any, Any], params: Any) -> tuple[int, Any]:
         """The version that the agent answered in, and its undecoded result."""
@@ -169,13 +169,13 @@ def newest_first(offers: Iterable[Offer[Any]]) -> list[Offer[Any]]:
     return ordered
 
 
-async def settle(connection: Connection, offers: Sequence[Offer[Any]]) -> Any:
+async def agree_on_version(connection: Connection, offers: Sequence[Offer[Any]]) -> Any:
     """Ask with each offer in turn, newest first, and return the caller for the one that the agent accepts (NEG-5)."""
     spoken = [_version_of(offer) for offer in offers]
     repeat = False
     while True:
         offer, *lower = offers
-        caller = connection.attach(offer.client)
+        caller = offer.client.acp_attach(connection)
         try:
             version, _ = await ClientHandshake(connection, offer.client).ask(offer.method, offer.params)
         except RemoteError as error:

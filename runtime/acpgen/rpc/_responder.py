@@ -1,0 +1,189 @@
+"""Runs handlers, and gives every request exactly one response, even if its handler fails or is cancelled."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from acpgen.rpc import codec
+from acpgen.rpc.backend import Backend
+from acpgen.rpc.cancellation import Cancellable
+from acpgen.rpc.envelope import OPENERS, Envelope, ErrorObject, ErrorOut, ResultOut, Unreadable, body
+from acpgen.rpc.errors import (
+    AcpError,
+    Code,
+    ConnectionClosed,
+    DecodeError,
+    EncodeError,
+    RemoteError,
+    RpcError,
+    invalid_params,
+    lone,
+)
+from acpgen.rpc.gates import Gates, explain
+from acpgen.rpc.incoming import IncomingRequest, handling
+from acpgen.rpc.limits import Limits
+from acpgen.rpc.log import log, log_failure
+from acpgen.rpc.method import Method, Request, Route
+from acpgen.rpc.outbox import Outbox
+from acpgen.rpc.tracing import Tracing
+
+OnUndecodable = Callable[[Method[Any], bytes, DecodeError], Awaitable[object]]
+
+_INTERNAL = RpcError(Code.INTERNAL_ERROR, "Internal error")
+_CANCELLED = RpcError(Code.CANCELLED, "Request cancelled")
+
+
+class Responder:
+    def __init__(self, outbox: Outbox, backend: Backend, limits: Limits, *, strict: bool) -> None:
+        self._outbox = outbox
+        self._backend = backend
+        self._grace = limits.cancel_grace
+        self._strict = strict
+        self._version = 0
+        self._requests: dict[object, Route] = {}
+        self._notifications: dict[object, Route] = {}
+        self._our_gates: Gates | None = None
+        self._peer_gates = Gates({})
+        self.connection_ended = False
+        self.intercept: Callable[[Envelope], Route | None] | None = None
+        """Sees each request first. It may give the route, or raise the error to answer with."""
+
+    def route_to(self, version: int, routes: Iterable[Route], on_undecodable: OnUndecodable) -> None:
+        self._version, self._on_undecodable = version, on_undecodable
+        self._requests, self._notifications = {}, {}
+        for route in routes:
+            (self._requests if isinstance(route.method, Request) else self._notifications)[route.method.name] = route
+
+    def set_gates(self, ours: Gates, peers: Gates) -> None:
+        self._our_gates, self._peer_gates = ours, peers
+
+    def notify(self, message: Envelope) -> Awaitable[object]:
+        route = self._notifications.get(message.method)
+        if route is None:
+            return _ignore(message)
+        try:
+            params = route.method.decode_params(body(message.params))
+        except DecodeError as error:
+            return self._on_undecodable(route.method, bytes(message.params), error)
+        return route.handle(params)
+
+    async def run(self, request: IncomingRequest) -> None:
+        message = request.message
+        handling.set(request)
+        if isinstance(message, Unreadable):
+            self._answer_error(request, RpcError(message.code, message.reason))
+        elif request.urgent:
+            request.hooks = [partial(self.notify, message)]
+        elif not request.answered:
+            try:
+                if Tracing.tracer is not None:
+                    known = message.method in self._requests or message.method in OPENERS
+                    request.on_answer = Tracing.tracer.handling(message, known=known)
+                with Cancellable(self._backend, self._grace) as request.scope:
+                    route, params = self._accept(message)
+                    result = self.checked_result(route.method, await route.handle(params), self._peer_gates)
+                    self._answer(request, self._outbox.encode(ResultOut(request.id, result)))
+                    del result  # It may be large, and the hooks may run for long.
+            except Exception as error:
+                self._answer_exception(request, error)
+            finally:
+                if not request.answered:
+                    self.answer_cancelled(request)
+        if request.batch is not None or request.hooks:
+            await self._follow_up(request)
+
+    def _accept(self, message: Envelope) -> tuple[Route, Any]:
+        route = (self.intercept and self.intercept(message)) or self._requests.get(message.method)
+        if message.id is None and self._version > 1:
+            raise RpcError(Code.INVALID_REQUEST, "id must not be null")
+        if route is None:
+            raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
+        method = route.method
+        gates = self._our_gates if self._our_gates is not None and self._our_gates.shut(method) else None
+        if gates and (gate := gates.unmet(method)):
+            raise RpcError(Code.METHOD_NOT_FOUND, f"Method not found: {explain(gate, 'this side')}")
+        try:
+            params = method.decode_params(body(message.params))
+        except DecodeError as error:
+            raise invalid_params(error) from None
+        if gates and (gate := gates.unmet(method, params)):
+            raise RpcError(Code.INVALID_PARAMS, f"Invalid params: {explain(gate, 'this side')}")
+        return route, params
+
+    def checked_result(self, method: Any, result: Any, gates: Gates) -> Any:
+        """A handler's return value, once it is known to fit the result type, without what the peer cannot take."""
+        if self._strict or type(result) is not method.result:
+            if result is None and not method.takes_null:
+                result = {}
+            check_outgoing(result, method.result, f"the result of {method.name}")
+        return gates.withhold(method, result) if method.result_gates else result
+
+    async def _follow_up(self, request: IncomingRequest) -> None:
+        # A request counts as running until its response is written, which slows a peer that does not read.
+        if request.batch is not None and not request.stopped:
+            with suppress(ConnectionClosed), Cancellable(self._backend, self._grace) as request.scope:
+                await self._outbox.wait(request.batch)
+        for hook in request.hooks or ():
+            if request.stopped:
+                return
+            try:
+                with Cancellable(self._backend, self._grace) as request.scope:
+                    await hook()
+            except Exception as error:
+                log_failure("a notification handler" if request.urgent else "an after-response hook", error)
+
+    def answer_cancelled(self, request: IncomingRequest) -> None:
+        message = request.message
+        self._answer_error(
+            request, RpcError(message.code, message.reason) if isinstance(message, Unreadable) else _CANCELLED
+        )
+
+    def _answer_exception(self, request: IncomingRequest, error: BaseException) -> None:
+        error = lone(error)
+        if isinstance(error, RpcError) and not isinstance(error, RemoteError):
+            self._answer_error(request, error)
+        elif self._was_cut_short(error):
+            self._answer_error(request, _CANCELLED)
+        else:
+            route = self._requests.get(getattr(request.message, "method", None))
+            log_failure(f"the handler of {route.method.name}" if route else "a request's handler", error)
+            self._answer_error(request, _INTERNAL)
+
+    def _was_cut_short(self, error: BaseException) -> bool:
+        """A handler has not failed if a call of its own was cancelled by the peer, or by this connection's end."""
+        if isinstance(error, RemoteError):
+            return error.code == Code.CANCELLED
+        return isinstance(error, ConnectionClosed) and self.connection_ended
+
+    def _answer_error(self, request: IncomingRequest, error: RpcError) -> None:
+        if request.answered:
+            return
+        request.hooks = None
+        try:
+            reply = self._outbox.encode(ErrorOut(request.id, ErrorObject(error.code, str(error.message), error.data)))
+        except AcpError as fault:
+            log_failure("an error reply", fault)
+            reply = codec.encode(ErrorOut(request.id, ErrorObject(_INTERNAL.code, _INTERNAL.message)))
+        self._answer(request, reply, error.code)
+
+    def _answer(self, request: IncomingRequest, reply: bytes, code: int | None = None) -> None:
+        if not request.answered:
+            request.answered = True
+            if request.on_answer is not None:
+                request.on_answer(code)
+            try:
+                request.batch = self._outbox.post(reply)
+            except ConnectionClosed:
+                request.hooks = None
+
+
+async def _ignore(message: Envelope) -> None:
+    log.debug("ignored a notification with no handler: %r", message.method)
+
+
+def check_outgoing(value: Any, expected: Any, what: str) -> None:
+    try:
+        codec.check(codec.encode(value), expected)
+    except DecodeError as error:
+        raise EncodeError(f"{what} is not valid: {error}") from None
