@@ -78,17 +78,28 @@ class Connection:
     # Sending
 
     async def notify(self, method: Notification[P], params: P) -> None:
+        """`post`, then `drain`. If this is cancelled before any of the message is written, it is not sent."""
+        message = self.post(method, params)
+        if self.outbox.overfull is not None or monotonic() > self._yield_at:
+            try:
+                await self.drain()
+            except BaseException:
+                self.outbox.withdraw(message)
+                raise
+
+    def post(self, method: Notification[P], params: P) -> bytes:
+        """Queue a notification without waiting, and return its bytes. Call `drain` next, to keep the queue bounded."""
         variant = method.variant
         if (variant and type(getattr(params, variant, None))) not in self._allowed.get(method, ()):
             self._check_allowed(method, params)
         outbox = self.outbox
-        message = outbox.encode(NotificationOut(method.name, params))
-        if (batch := outbox.post(message)) is not None:
-            try:
-                await outbox.wait(batch)
-            except BaseException:
-                outbox.withdraw(message)
-                raise
+        outbox.post(message := outbox.encode(NotificationOut(method.name, params)))
+        return message
+
+    async def drain(self) -> None:
+        """Wait until the queue has room or, on a pipe, until it is written. Let other tasks run now and then."""
+        if (batch := self.outbox.overfull) is not None:
+            await self.outbox.wait(batch)
         elif monotonic() > self._yield_at:
             await self.backend.pause()
             self._yield_at = monotonic() + _SLICE
@@ -339,8 +350,7 @@ class Connection:
             self._changed.notify_all()
             for scope in self._io_tasks:
                 scope.cancel()
-        await self._tasks.join()
-        await self._scheduler.join()
+        await self._join_handlers()
         for hook in self._close_hooks:
             try:
                 with self.cancellable() as block:
@@ -351,10 +361,16 @@ class Connection:
         while self._io_tasks:
             await self._changed.wait()
 
+    async def _join_handlers(self) -> None:
+        await self._tasks.join()
+        await self._scheduler.join()
+
     async def _close_transport(self, reason: ConnectionClosed) -> None:
         try:
             if self._opened:
                 with anyio.move_on_after(self.limits.flush_timeout):
+                    if not self.outbox.failed:
+                        await self._join_handlers()  # A cancelled turn still reports how it ended.
                     await self.outbox.flush()
                 self._writing.cancel()
         finally:

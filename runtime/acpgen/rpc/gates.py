@@ -1,4 +1,4 @@
-"""Capability gates (CAP-1, CAP-2), applied from the generated tables."""
+"""Capability gates, applied from the generated tables."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -48,7 +48,7 @@ class Gates:
                 wire = codec.to_wire(result)
                 if barred := select(gate.when, wire):
                     key = gate.when.partition("/")[0]
-                    log.warning("withheld %s from a %s result: %s", gate.when, method.name, explain(gate))
+                    log.warning("left an item out of a %s result: %s", method.name, explain(gate))
                     result = wire | {key: [item for item in wire[key] if item not in barred]}
         return result
 
@@ -57,6 +57,8 @@ class Gates:
 
 
 def explain(gate: Gate, who: str = "the peer") -> str:
+    if gate.text:
+        return f"{gate.text}, which {who} did not advertise"
     subject = "it" if gate.when is None else gate.when.replace("/", ".")
     return f"{subject} needs {gate.needs.replace('/', '.')}, which {who} did not advertise"
 

@@ -43,7 +43,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     """On asyncio, how long cancelled code may clean up. After that, each `await` in it is cancelled too."""
 
     flush_timeout: float = 2.0
-    """How long closing waits for the peer to take the last output."""
+    """How long closing waits for cancelled handlers to send their last messages, and for the peer to take them."""
 
     exit_grace: float = 2.0
     terminate_grace: float = 5.0
@@ -61,6 +61,13 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
 
     max_pending_bytes: int = 16 * MIB
     """Events of one HTTP connection that wait for a reader. When there are more, the agent waits."""
+
+    max_tail_bytes: int = 16 * MIB
+    max_total_tail_bytes: int = 256 * MIB
+    """Events that an endpoint keeps after writing them, so that a cut stream can be resumed: of one stream, and all."""
+
+    resume_timeout: float = 30.0
+    """How long an HTTP client tries to resume a cut stream, or to repeat a cut POST."""
 
     initialize_timeout: float = 30.0
     """How long a remote connection may take to connect, and to get through `initialize`."""

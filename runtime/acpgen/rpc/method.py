@@ -16,7 +16,7 @@ Side = Literal["agent", "client", "both", "protocol", "proxy"]
 
 
 class Gate(msgspec.Struct, frozen=True):
-    """A capability that the receiver must have advertised in its half of `initialize` (CAP-1).
+    """A capability that the receiver must have advertised in its half of `initialize`.
 
     `needs` and `when` are selectors over wire JSON: steps joined by `/`. A step `key` goes into that member, and
     through each item if it is a list. `key=text` and `key!=text` keep the objects whose member is, or is not, that
@@ -32,6 +32,9 @@ class Gate(msgspec.Struct, frozen=True):
 
     grant: Literal["flag", "object"] | None = None
     """What stands at `needs` (`true` or `{}`) when the capability is derived from a handler; None if it cannot be."""
+
+    text: str = ""
+    """The rule in English, such as "a prompt with an image needs the agent capability promptCapabilities.image"."""
 
 
 class Method(Generic[P]):
@@ -138,7 +141,7 @@ class Request(Method[P], Generic[P, R]):
 
     @cached_property
     def takes_null(self) -> bool:
-        """Whether the result can be null. If not, null stands for an empty object (RPC-6)."""
+        """Whether the result can be null. If not, null stands for an empty object."""
         try:
             codec.check(b"null", self.result)
         except DecodeError:
@@ -169,19 +172,19 @@ class Routing(msgspec.Struct, frozen=True, kw_only=True):
     """Which methods the HTTP transport treats specially, by wire name. Others go by `sessionId` in their params."""
 
     header_required: frozenset[str] = frozenset()
-    """A POST must carry `Acp-Session-Id` (HTTP-D4)."""
+    """A POST must carry `Acp-Session-Id`."""
 
     replays: frozenset[str] = frozenset()
-    """History and result share a stream, which the client may not have opened yet (HTTP-D2, HTTP-D3)."""
+    """History and result share a stream, which the client may not have opened yet."""
 
     result_on_connection: frozenset[str] = frozenset()
-    """The result uses the connection's stream although the params name a session (HTTP-D7)."""
+    """The result uses the connection's stream although the params name a session."""
 
     ends_session: frozenset[str] = frozenset()
     """After success, the session's stream is no longer needed."""
 
     announces_child: Mapping[str, str] = {}
-    """For a notification, a selector (see `Gate`) of the child session ids that its params announce (HTTP-D6)."""
+    """For a notification, a selector (see `Gate`) of the child session ids that its params announce."""
 
 
 class Bindings(msgspec.Struct, frozen=True, kw_only=True):
@@ -192,11 +195,11 @@ class Bindings(msgspec.Struct, frozen=True, kw_only=True):
     routing: Routing = Routing()
 
     from_newer: Sequence[tuple[str, str, Literal["copy", "flag"]]] = ()
-    """How a newer client's `initialize` params fill in this version's (NEG-4): from path, to path, and whether the
+    """How a newer client's `initialize` params fill in this version's: from path, to path, and whether the
     value is copied or becomes `true`. Paths are member names joined by `/`."""
 
     stand_ins: Mapping[str, Any] = {}
-    """Values for required `initialize` params that a newer client left out or shaped differently (NEG-3)."""
+    """Values for required `initialize` params that a newer client left out or shaped differently."""
 
 
 def check_extension(method: Method[Any], bindings: Bindings) -> None:

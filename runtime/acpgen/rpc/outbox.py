@@ -44,6 +44,8 @@ class Outbox:
         self.idle = True
         """Whether everything posted has been written."""
         self.batches_written = 0
+        self.overfull: Batch | None = None
+        """The latest batch that senders must wait for, until it is written."""
 
     def encode(self, envelope: object) -> bytes:
         try:
@@ -68,7 +70,10 @@ class Outbox:
         batch = self._next
         batch.messages.append(message)
         batch.size += len(message)
-        return batch if len(batch.messages) > self._max_count or batch.size > self._max_bytes else None
+        if len(batch.messages) > self._max_count or batch.size > self._max_bytes:
+            self.overfull = batch
+            return batch
+        return None
 
     async def wait(self, batch: Batch) -> None:
         while not batch.written:
@@ -87,6 +92,10 @@ class Outbox:
                 return True
         return False
 
+    @property
+    def failed(self) -> bool:
+        return self._error is not None
+
     async def flush(self) -> None:
         """Wait until everything posted is written, or cannot be."""
         while not self.idle and not self._error:
@@ -101,6 +110,8 @@ class Outbox:
             await self._transport.send(batch.messages)
             batch.messages, batch.written = [], True
             self.batches_written += 1
+            if self.overfull is batch:
+                self.overfull = None
             self.idle = not self._next.messages and not self._error
             self._progress.notify_all()
 
