@@ -38,19 +38,24 @@ def printable(text: str) -> str:
     return "".join(each if each == "\n" or each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def wrapped(text: str, width: int) -> str:
+    """Text with each long line broken between words. An indented line or a list item continues further indented."""
+    lines = []
+    for line in text.split("\n"):
+        hanging = " " * (8 if line.startswith(" ") else 2 if line.startswith("- ") else 0)
+        lines.append(
+            textwrap.fill(line, width, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False)
+        )
+    return "\n".join(lines)
+
+
 def docstring(*paragraphs: str, indent: int = 4) -> str:
     """A string literal that reads as the paragraphs, whatever they hold. Empty if they are."""
     text = "\n\n".join(paragraph.strip() for paragraph in paragraphs if paragraph.strip())
     text = printable(text).replace("\\", "\\\\")
     text = re.sub(r'"(?="|$)|^"', r'\\"', text)
-    width = 114 - indent
-    lines = [
-        part
-        for line in text.split("\n")
-        for part in textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False) or [""]
-    ]
-    body = textwrap.indent("\n".join(lines), " " * indent).lstrip()
-    return text and (f'"""{body}"""' if len(lines) == 1 else f'"""{body}\n{" " * indent}"""')
+    body = textwrap.indent(wrapped(text, 114 - indent), " " * indent).lstrip()
+    return text and (f'"""{body}"""' if "\n" not in body else f'"""{body}\n{" " * indent}"""')
 
 
 def annotation(api: Api, type: Type, *, limits: bool = True, abstract: Container[str] = ()) -> str:

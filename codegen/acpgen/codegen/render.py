@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from acpgen.codegen import leniency, overlay, pydantic_models, python, stubs
-from acpgen.codegen.model import Api, GenerateError
+from acpgen.codegen.glossary import Glossary
+from acpgen.codegen.model import Api, Class, GenerateError
 from acpgen.codegen.structs import Structs
 from acpgen.rpc.errors import needs_extra
 
@@ -45,17 +46,13 @@ def package(api: Api, pin: Mapping[str, str]) -> Files:
     structs = Structs(api)
     classes = [structs.view(cls) for cls in api.classes.values()]
     effects, scopes = stubs.state(api)
-    open_enums = leniency.open_enums(api)
+    meanings = _alias_meanings(api)
     common: dict[str, Any] = {
         "version": api.version,
         "pin": dict(pin),
         "classes": classes,
         "aliases": [
-            (
-                alias.name,
-                python.union(api, alias.members) + " | Unlisted" * (alias.name in open_enums),
-                python.docstring(alias.description, indent=0),
-            )
+            (alias.name, meanings[alias.name], python.docstring(structs.glossary.of_alias(alias), indent=0))
             for alias in api.aliases.values()
         ],
         "run_time_aliases": list(structs.run_time_aliases()),
@@ -74,6 +71,7 @@ def package(api: Api, pin: Mapping[str, str]) -> Files:
             "methods": methods,
             "opening": opening,
             "offer": stubs.offer(api, handshake, abstract),
+            "offer_doc": stubs.offer_doc(api, handshake),
             "roles": roles,
             "role_names": [role.name + suffix for role in roles for suffix in ("", "Caller")],
         }
@@ -83,20 +81,45 @@ def package(api: Api, pin: Mapping[str, str]) -> Files:
 
     files = flavour("_structs", (), "_structs", "_rules", *["state"] * bool(effects or scopes))
     models = flavour("_models", ("list", "dict")) | {"_models.py": pydantic_models.source(api)}
-    return _tidy(files | {f"pydantic/{name}": text for name, text in models.items()}) | {"py.typed": ""}
+    return tidy(files | {f"pydantic/{name}": text for name, text in models.items()}) | {"py.typed": ""}
+
+
+def _alias_meanings(api: Api) -> dict[str, str]:
+    open_enums = leniency.open_enums(api)
+    return {
+        name: python.union(api, alias.members) + " | Unlisted" * (name in open_enums)
+        for name, alias in api.aliases.items()
+    }
 
 
 def reference(api: Api, name: str) -> str:
-    """The page that lists a package's methods."""
+    """The page that lists a package's methods and types."""
+    glossary = Glossary(api)
     titles = {"agent": "Agent", "client": "Client", "both": "Both sides", "proxy": "Proxy", "protocol": "The runtime"}
     sections = {
         title: [(m, stubs.method_view(api, m), stubs.gate_facts(m)) for m in api.methods if m.side == side]
         for side, title in titles.items()
     }
-    return fill("reference.md", name=name, version=api.version, sections=sections)
+    types: dict[str, tuple[str, list[str]]] = {
+        alias: (glossary.of_alias(api.aliases[alias]), [f"`{meaning}`"])
+        for alias, meaning in _alias_meanings(api).items()
+    }
+    types |= {cls.name: (glossary.of_class(cls), _field_rows(glossary, cls)) for cls in api.classes.values()}
+    return fill("reference.md", name=name, version=api.version, sections=sections, types=types)
 
 
-def _tidy(files: Files) -> Files:
+def _field_rows(glossary: Glossary, cls: Class) -> list[str]:
+    api = glossary.api
+    rows = [f"`{cls.tag_names[key]}` is always `{python.literal(tag)}`." for key, tag in cls.constants.items()]
+    for field in cls.fields.values():
+        # Nearly every type has `_meta`, so the page explains it once.
+        if field.wire != "_meta" or field.patch:
+            hint, default = python.field_annotation(api, field, limits=False), python.default(api, field)
+            rows.append(f"`{field.name}: {hint}{f' = {default}' if default else ''}`. {glossary.of_field(cls, field)}")
+    return rows + [f"`extra: dict[str, Any]`. {glossary.shapes['extra']}"] * cls.open
+
+
+def tidy(files: Files) -> Files:
     """Drop the imports that a module does not use, sort the rest, and format it."""
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)

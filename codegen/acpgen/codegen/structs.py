@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from acpgen.codegen import leniency, python
+from acpgen.codegen.glossary import Glossary
 from acpgen.codegen.model import Alias, Api, Choice, Class, Field, Named, Scalar, Type, named_in
 from acpgen.codegen.python import literal
 
@@ -24,6 +25,7 @@ class StructView:
 class Structs:
     def __init__(self, api: Api) -> None:
         self.api = api
+        self.glossary = Glossary(api)
         self.bases = {cls.base for cls in api.classes.values() if cls.base}
         self.frozen = python.frozen(api)
         self.native = {name for name, cls in api.classes.items() if self._plain(cls)}
@@ -91,20 +93,23 @@ class Structs:
                 lines.append(f"{name}: ClassVar[{hint}] = {literal(constant)}")
             elif not (base and key in base.constants):
                 lines.append(python.declaration(name, key, hint, literal(constant), always_sent=True))
+            else:
+                continue
+            lines.append(python.docstring(self.glossary.of_tag(key, constant)))
         own = [field for field in cls.fields.values() if not (base and field.wire in base.fields)]
         for field in own:
             hint, value = python.field_annotation(api, field, abstract=cls.attributes()), python.default(api, field)
             # Whether a string or number "is" its default would depend on interning.
             always_sent = type(field.default) in (str, int, float) or python.is_filled(field)
             lines.append(python.declaration(field.name, field.wire, hint, value, always_sent=always_sent))
-            lines += filter(None, [python.docstring(field.description)])
+            lines.append(python.docstring(self.glossary.of_field(cls, field)))
         if not cls.open and (cls.name in self.native) != (base is None or base.name in self.native):
             lines.append(f"acp_native = {cls.name in self.native}")
         untag = [field.name for field in cls.fields.values() if self._holds_base(field.type)]
         return StructView(
             cls.name,
             ", ".join(header),
-            python.docstring(cls.description or describe(api, cls)),
+            python.docstring(self.glossary.of_class(cls)),
             lines,
             untag,
             python.default_name(cls) if cls.name in self.frozen else None,
@@ -138,31 +143,3 @@ class Structs:
                 )
             )
         return rules
-
-
-def describe(api: Api, cls: Class, omitted: str = "left `UNSET`") -> str:
-    """What the schema's structure says of a class, for when it has no prose."""
-    facts = []
-    for method in api.methods:
-        for role, type in (("params", method.params), ("result", method.result)):
-            if type and Named(cls.name) in (members := api.members(Named(type))):
-                facts.append(f"{'A form of the' if len(members) > 1 else 'The'} {role} of `{method.wire}`.")
-    unions = [alias for alias in api.aliases.values() if Named(cls.name) in alias.members and len(alias.members) > 1]
-    if unions and not facts:
-        widest = max(unions, key=lambda alias: len(alias.members)).name
-        tags = [f"`{key}` is `{value}`" for key, value in cls.constants.items()]
-        tags += [f"`{key}` is none of the known values" for key in cls.reserved if cls.open]
-        facts.append(f"The `{widest}` whose {' and '.join(tags)}." if tags else f"A form of `{widest}`.")
-    if variants := [other.name for other in api.classes.values() if other.base == cls.name]:
-        facts.append(f"The untagged form of {', '.join(f'`{name}`' for name in variants)}.")
-    if not facts:
-        places = [
-            f"`{other.name}.{field.name}`"
-            for other in api.classes.values()
-            for field in other.fields.values()
-            if cls.name in named_in(field.type) and not other.base
-        ]
-        facts += [f"Used in {', '.join(sorted(places)[:3])}{' and elsewhere' * (len(places) > 3)}."] * bool(places)
-    if any(field.patch for field in cls.fields.values()):
-        facts.append(f"A field {omitted} keeps its old value, and None clears it.")
-    return " ".join(facts) or f"The schema's `{cls.name}`."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from acpgen.codegen import names, python
+from acpgen.codegen.glossary import Glossary, gate_text
 from acpgen.codegen.model import Api, Field, Gate, ListOf, MapOf, Method, Named, Type
 from acpgen.codegen.python import literal
 
@@ -26,6 +27,8 @@ class MethodView:
     descriptor: str
     arguments: str
     doc: str
+    caller_doc: str
+    """`doc`, and what each keyword means."""
     keywords: list[str]
     """The caller's parameters after `self`."""
     build: str
@@ -57,8 +60,25 @@ def _gates(gates: list[Gate]) -> str:
 
 
 def gate_facts(method: Method) -> list[str]:
-    needs = [f"Needs `{gate.needs}`." for gate in method.gates if gate.when is None]
-    return needs + [f"With `{gate.when}`, needs `{gate.needs}`." for gate in method.gates if gate.when]
+    """A sentence for each gate, those on the whole method first."""
+    clauses = [gate_text(gate) for gate in sorted(method.gates, key=lambda gate: gate.when is not None)]
+    clauses += [f"in the result, {gate_text(gate)}" for gate in method.result_gates]
+    return [f"{clause[0].upper()}{clause[1:]}." for clause in clauses]
+
+
+def _arguments(api: Api, method: Method) -> dict[str, str]:
+    """What each of a caller's parameters means."""
+    glossary = Glossary(api)
+    cls, members = api.only_class(Named(method.params)), keyword_fields(api, method)
+    if cls is None or members is None:
+        meaning = glossary.of_class(cls) if cls else glossary.of_alias(api.aliases[method.params])
+        return {"params": meaning} if meaning else {}
+    return {member.name: glossary.of_field(cls, member) for member in members}
+
+
+def _arguments_section(arguments: dict[str, str]) -> str:
+    lines = [f"    {name}: {' '.join(meaning.split())}" for name, meaning in arguments.items()]
+    return "\n".join(["Args:", *lines]) if lines else ""
 
 
 def keyword(api: Api, member: Field, name: str, abstract: Container[str]) -> tuple[str, str]:
@@ -89,7 +109,12 @@ def method_view(api: Api, method: Method, abstract: Container[str] = ()) -> Meth
     pairs = [keyword(api, member, member.name, abstract) for member in members or ()]
     result = api.only_class(Named(method.result)) if method.result else None
     optional = result and not result.constants and not any(member.required for member in result.fields.values())
-    needs = [fact for fact in gate_facts(method) if fact.startswith("Needs")]
+    doc = [
+        method.summary,
+        f"`{method.wire}`: a {kind.lower()}, {DIRECTIONS[method.side]}.",
+        "\n".join(f"- {fact}" for fact in gate_facts(method)),
+        method.link,
+    ]
     return MethodView(
         method.name,
         names.free(method.name.upper(), names.RESERVED_TYPES, api.classes, api.aliases),
@@ -97,12 +122,8 @@ def method_view(api: Api, method: Method, abstract: Container[str] = ()) -> Meth
         method.result,
         kind,
         ", ".join([literal(method.wire), *types, *options]),
-        python.docstring(
-            method.summary,
-            " ".join([f"`{method.wire}`: a {kind.lower()}, {DIRECTIONS[method.side]}.", *needs]),
-            method.link,
-            indent=8,
-        ),
+        python.docstring(*doc, indent=8),
+        python.docstring(*doc, _arguments_section(_arguments(api, method)), indent=8),
         [f"params: {method.params}"] if members is None else ["*"] * bool(pairs) + [pair[0] for pair in pairs],
         "params" if members is None else f"{method.params}({', '.join(pair[1] for pair in pairs)})",
         f"{method.result} | None" if optional else method.result or "None",
@@ -155,6 +176,14 @@ def offer(api: Api, method: Method, abstract: Container[str]) -> tuple[list[str]
         for member in members
     ]
     return [pair[0] for pair in pairs if pair[0]], f"{method.params}({', '.join(pair[1] for pair in pairs)})"
+
+
+def offer_doc(api: Api, method: Method) -> str:
+    arguments = {name: text for name, text in _arguments(api, method).items() if name != "protocol_version"}
+    return python.docstring(
+        f"A client and its half of `initialize` in ACP v{api.version}, for `acpgen.rpc.negotiate`.",
+        _arguments_section(arguments | {"client": "Handles what the agent sends. None handles nothing."}),
+    )
 
 
 def bindings(api: Api) -> dict[str, str]:

@@ -90,2036 +90,2938 @@ if TYPE_CHECKING:
 
 
 class AgentAuthCapabilities(FrozenModel, kw_only=True, frozen=True):
-    """Used in `AgentCapabilities.auth`."""
+    """The optional sign-in methods that an agent answers."""
 
     status: AuthStatusCapabilities | None = None
+    """Set if the agent answers `auth/status` and reports changes to it."""
     logout: LogoutCapabilities | None = None
+    """Set if the agent answers `logout`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 DEFAULT_AGENT_AUTH_CAPABILITIES: Final = AgentAuthCapabilities()
 
 
 class PromptCapabilities(FrozenModel, kw_only=True, frozen=True):
-    """Used in `AgentCapabilities.prompt_capabilities`."""
+    """What a prompt may hold besides text and links, which every agent takes."""
 
     image: bool = False
+    """Set if a prompt may hold pictures."""
     audio: bool = False
+    """Set if a prompt may hold sound clips."""
     embedded_context: bool = False
+    """Set if a prompt may hold attachments with their contents, and not only links to them."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 DEFAULT_PROMPT_CAPABILITIES: Final = PromptCapabilities()
 
 
 class McpCapabilities(FrozenModel, kw_only=True, frozen=True):
-    """Used in `AgentCapabilities.mcp_capabilities`."""
+    """The ways in which an agent can reach an MCP server."""
 
     http: bool = False
+    """Set if the agent can reach an MCP server over streamable HTTP."""
     sse: bool = False
+    """True if the agent can reach an MCP server over server-sent events."""
     acp: bool = False
+    """Set if the agent can reach an MCP server through this connection."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 DEFAULT_MCP_CAPABILITIES: Final = McpCapabilities()
 
 
 class SessionCapabilities(FrozenModel, kw_only=True, frozen=True):
-    """Used in `AgentCapabilities.session_capabilities`."""
+    """What an agent can do with sessions beyond the basics."""
 
     list: SessionListCapabilities | None = None
+    """Set if the agent answers `session/list`."""
     delete: SessionDeleteCapabilities | None = None
+    """Set if the agent answers `session/delete`."""
     additional_directories: SessionAdditionalDirectoriesCapabilities | None = None
+    """Set if a session can have more folders than its `cwd`."""
     system_prompt: SessionSystemPromptCapabilities | None = None
+    """Set if a client may give a session standing instructions."""
     fork: SessionForkCapabilities | None = None
+    """Set if `session/fork` can be used."""
     archive: SessionArchiveCapabilities | None = None
+    """Set if the agent can archive sessions and bring them back."""
     status: SessionStatusCapabilities | None = None
+    """Set if the agent answers `session/status`."""
     options: SessionOptionsCapabilities | None = None
+    """Set if the agent answers `session/options`."""
     title: SessionTitleCapabilities | None = None
+    """Set if a client may rename a session. An agent can name sessions itself either way."""
     resume: SessionResumeCapabilities | None = None
+    """Set if the agent answers `session/resume`."""
     close: SessionCloseCapabilities | None = None
+    """Set if the agent answers `session/close`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 DEFAULT_SESSION_CAPABILITIES: Final = SessionCapabilities()
 
 
 class AgentCapabilities(FrozenModel, kw_only=True, frozen=True):
-    """Used in `InitializeResponse.agent_capabilities`."""
+    """Everything optional that an agent offers. A client must not use what is absent here."""
 
     load_session: bool = False
+    """True if the agent answers `session/load`."""
     prompt_capabilities: PromptCapabilities = DEFAULT_PROMPT_CAPABILITIES
+    """What a prompt may hold besides text and links."""
     mcp_capabilities: McpCapabilities = DEFAULT_MCP_CAPABILITIES
+    """The ways in which the agent can reach an MCP server besides starting it as a process."""
     session_capabilities: SessionCapabilities = DEFAULT_SESSION_CAPABILITIES
+    """What the agent can do with sessions beyond opening, prompting and cancelling."""
     auth: AgentAuthCapabilities = DEFAULT_AGENT_AUTH_CAPABILITIES
+    """The optional parts of signing in that this side can do."""
     providers: ProvidersCapabilities | None = None
+    """Set if a client can choose where the agent's model calls go."""
     quota: QuotaCapabilities | None = None
+    """Set if the agent reports its allowances."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 DEFAULT_AGENT_CAPABILITIES: Final = AgentCapabilities()
 
 
 class ContentChunk(Model, kw_only=True):
-    """The untagged form of `AgentMessageChunk`, `AgentThoughtChunk`, `UserMessageChunk`."""
+    """One piece of a message that is being streamed. The untagged form of `AgentMessageChunk`, `AgentThoughtChunk`,
+    `UserMessageChunk`.
+    """
 
     content: ContentBlock
+    """The block to add to the end of the message."""
     message_id: MessageId | None = None
+    """Which message this is, or is part of. A different id means a different message."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AgentMessageChunk(ContentChunk, tag_field="sessionUpdate", tag="agent_message_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `agent_message_chunk`."""
+    """The next piece of what the agent is saying to the user. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["agent_message_chunk"]] = "agent_message_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `agent_message_chunk`. It is filled in for you."""
 
 
 class CursorMessageAnchor(Model, kw_only=True):
-    """The untagged form of `AgentMessageCursorAnchor`, `AgentThoughtCursorAnchor`, `SessionMessageCursorAnchor`,
-    `UserMessageCursorAnchor`.
+    """Puts a cursor next to a message. The untagged form of `AgentMessageCursorAnchor`, `AgentThoughtCursorAnchor`,
+    `SessionMessageCursorAnchor`, `UserMessageCursorAnchor`.
     """
 
     message_id: MessageId
+    """Which message this is, or is part of. A different id means a different message."""
     position: CursorAnchorPosition
+    """Whether the cursor comes ahead of its anchor or behind it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AgentMessageCursorAnchor(CursorMessageAnchor, tag_field="type", tag="agent_message", kw_only=True):
-    """The `CursorAnchor` whose `type` is `agent_message`."""
+    """Puts a cursor next to something that the agent said. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["agent_message"]] = "agent_message"
+    """Tells this variant from the others: `type` is always `agent_message`. It is filled in for you."""
 
 
 class AgentNotification(Model, kw_only=True):
-    """The schema's `AgentNotification`."""
+    """The JSON-RPC envelope of a notification from an agent. The runtime builds it for you."""
 
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
 
 
 class AgentRequest(Model, kw_only=True):
-    """The schema's `AgentRequest`."""
+    """The JSON-RPC envelope of a request from an agent. The runtime builds it for you."""
 
     id: RequestId
+    """The response will repeat it."""
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
 
 
 class AgentThoughtChunk(ContentChunk, tag_field="sessionUpdate", tag="agent_thought_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `agent_thought_chunk`."""
+    """The next piece of the model's reasoning, which clients show apart from the answer. A variant of
+    `SessionUpdate`.
+    """
 
     session_update: ClassVar[Literal["agent_thought_chunk"]] = "agent_thought_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `agent_thought_chunk`. It is filled in for you."""
 
 
 class AgentThoughtCursorAnchor(CursorMessageAnchor, tag_field="type", tag="agent_thought", kw_only=True):
-    """The `CursorAnchor` whose `type` is `agent_thought`."""
+    """Puts a cursor next to a passage of the model's reasoning. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["agent_thought"]] = "agent_thought"
+    """Tells this variant from the others: `type` is always `agent_thought`. It is filled in for you."""
 
 
 class Annotations(Model, kw_only=True):
-    """Used in `AudioContent.annotations`, `EmbeddedResource.annotations`, `ImageContent.annotations` and elsewhere."""
+    """Hints on who a content block is for and how much it matters. A receiver may ignore them."""
 
     audience: list[Role] | None = None
+    """Who should see this block: the person, the model or both."""
     last_modified: str | None = None
+    """When the source last changed, as ISO 8601 text."""
     priority: float | None = None
+    """How much the block matters, where 0 is dispensable and 1 is essential."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ArchiveSessionRequest(Model, kw_only=True):
-    """The params of `session/archive`."""
+    """Hides a session from the usual list, and keeps its history. The params of `session/archive`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ArchiveSessionResponse(Model, kw_only=True):
-    """The result of `session/archive`."""
+    """An acknowledgement with no data. The result of `session/archive`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AudioContent(Model, tag_field="type", tag="audio", kw_only=True):
-    """The `ContentBlock` whose `type` is `audio`."""
+    """A sound clip, carried inline. A variant of `ContentBlock`."""
 
     type: ClassVar[Literal["audio"]] = "audio"
+    """Tells this variant from the others: `type` is always `audio`. It is filled in for you."""
     data: str
+    """The bytes, in base64."""
     mime_type: str
+    """The format of the contents, such as `image/png` or `text/plain`."""
     annotations: Annotations | None = None
+    """Hints on who this block is for and how much it matters."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthAccount(Model, kw_only=True):
-    """Used in `AuthStatusResponse.accounts`, `AuthStatusUpdateNotification.accounts`."""
+    """One identity or key that the agent knows, described for the user's eyes. Never put a secret in it."""
 
     label: str
+    """A short name for the user, which makes sense with nothing beside it."""
     description: str | None = None
+    """A longer explanation for the user."""
     active: bool | None = None
+    """True if the agent is using this one. More than one can be; None leaves it open."""
     name: str | None = None
+    """What the signed-in person is called."""
     email: str | None = None
+    """The signed-in person's mail address."""
     organization: str | None = None
+    """The company or team that the account belongs to."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthCapabilities(FrozenModel, kw_only=True, frozen=True):
-    """Used in `ClientCapabilities.auth`."""
+    """The kinds of sign-in that a client can carry out for an agent."""
 
     terminal: bool = False
+    """Set if the client can start the agent's program in a terminal for the user to sign in."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 DEFAULT_AUTH_CAPABILITIES: Final = AuthCapabilities()
 
 
 class AuthMethodAgent(Model, kw_only=True):
-    """A form of `AuthMethod`."""
+    """A way to sign in that the agent carries out once the client picks it. A variant of `AuthMethod`."""
 
     id: AuthMethodId
+    """What later messages call this one."""
     name: str
+    """The label that the user sees."""
     description: str | None = None
+    """A longer explanation for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class AuthMethodTerminal(Model, tag_field="type", tag="terminal", kw_only=True):
-    """The `AuthMethod` whose `type` is `terminal`."""
+    """A way to sign in for which the client starts the agent's program again, in a terminal that the user can type
+    in. A variant of `AuthMethod`.
+    """
 
     type: ClassVar[Literal["terminal"]] = "terminal"
+    """Tells this variant from the others: `type` is always `terminal`. It is filled in for you."""
     id: AuthMethodId
+    """What later messages call this one."""
     name: str
+    """The label that the user sees."""
     description: str | None = None
+    """A longer explanation for the user."""
     args: list[str] = []
+    """Words to add to the end of the agent's usual command line."""
     env: dict[str, str] = {}
+    """Variables to add to the agent's usual environment. They win over those already there."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthStatusCapabilities(Model, kw_only=True):
-    """Used in `AgentAuthCapabilities.status`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `AgentAuthCapabilities.status`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthStatusRequest(Model, kw_only=True):
-    """The params of `auth/status`."""
+    """Asks who is signed in, and changes nothing. The params of `auth/status`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthStatusResponse(Model, kw_only=True):
-    """The result of `auth/status`."""
+    """Who is signed in right now. The result of `auth/status`."""
 
     state: AuthState
+    """Whether the user must sign in before a session can open."""
     accounts: list[AuthAccount] = []
+    """The identities and keys that the agent knows, for the user to look at."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthStatusUpdateNotification(Model, kw_only=True):
-    """The params of `auth/status_update`."""
+    """Who is signed in after a change. It supersedes every earlier report. The params of `auth/status_update`."""
 
     state: AuthState
+    """Whether the user must sign in before a session can open."""
     accounts: list[AuthAccount] = []
+    """The identities and keys that the agent knows, for the user to look at."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthenticateRequest(Model, kw_only=True):
-    """The params of `authenticate`."""
+    """Starts sign-in by one of the ways that the agent listed. The params of `authenticate`."""
 
     method_id: AuthMethodId
+    """The id of one of the ways to sign in that `initialize` lists."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthenticateResponse(Model, kw_only=True):
-    """The result of `authenticate`."""
+    """An acknowledgement with no data. The result of `authenticate`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AvailableCommand(Model, kw_only=True):
-    """Used in `AvailableCommandsUpdate.available_commands`."""
+    """Something that the user can run by typing `/` and its name in a prompt."""
 
     name: str
+    """What the user types after `/`."""
     description: str
+    """A longer explanation for the user."""
     input: AvailableCommandInput | None = None
+    """What the command takes after its name. None if it takes nothing."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AvailableCommandsUpdate(Model, tag_field="sessionUpdate", tag="available_commands_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `available_commands_update`."""
+    """The session's slash commands from now on. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["available_commands_update"]] = "available_commands_update"
+    """Tells this variant from the others: `sessionUpdate` is always `available_commands_update`. It is filled in for
+    you.
+    """
     available_commands: list[AvailableCommand]
+    """All of the session's slash commands. A later list takes the place of this one."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BlobResourceContents(Model, kw_only=True):
-    """A form of `EmbeddedResourceResource`."""
+    """The bytes of a resource that is not text. A variant of `EmbeddedResourceResource`."""
 
     blob: str
+    """The bytes, in base64."""
     uri: str
+    """Where the contents come from, such as a `file://` address."""
     mime_type: str | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BooleanConfigOptionCapabilities(Model, kw_only=True):
-    """Used in `SessionConfigOptionsCapabilities.boolean`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `SessionConfigOptionsCapabilities.boolean`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BooleanInitialSessionConfigOption(Model, tag_field="type", tag="boolean", kw_only=True):
-    """The `InitialSessionConfigOption` whose `type` is `boolean`."""
+    """How one switch should stand when a session opens. A variant of `InitialSessionConfigOption`."""
 
     type: ClassVar[Literal["boolean"]] = "boolean"
+    """Tells this variant from the others: `type` is always `boolean`. It is filled in for you."""
     config_id: SessionConfigId
+    """The id of the setting."""
     value: bool
+    """The value to give the setting."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BooleanPropertySchema(Model, tag_field="type", tag="boolean", kw_only=True):
-    """The `ElicitationPropertySchema` whose `type` is `boolean`."""
+    """A yes-or-no question in a form. A variant of `ElicitationPropertySchema`."""
 
     type: ClassVar[Literal["boolean"]] = "boolean"
+    """Tells this variant from the others: `type` is always `boolean`. It is filled in for you."""
     title: str | None = None
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     default: bool | None = None
+    """The answer that the form starts with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BooleanSetSessionConfigOptionRequest(Model, tag_field="type", tag="boolean", kw_only=True):
-    """A form of the params of `session/set_config_option`."""
+    """Turns one of a session's switches on or off. A form of the params of `session/set_config_option`."""
 
     type: ClassVar[Literal["boolean"]] = "boolean"
+    """Tells this variant from the others: `type` is always `boolean`. It is filled in for you."""
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     config_id: SessionConfigId
+    """The id of the setting."""
     value: bool
+    """The value to give the setting."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CancelNotification(Model, kw_only=True):
-    """The params of `session/cancel`."""
+    """Interrupts the running turn, which then ends with the stop reason `cancelled`. The params of `session/cancel`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CancelRequestNotification(Model, kw_only=True):
-    """The params of `$/cancel_request`."""
+    """Says that the sender no longer wants the result of one of its requests. The params of `$/cancel_request`."""
 
     request_id: RequestId
+    """The JSON-RPC id of the request in flight that this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CancelledPermissionOutcome(Model, tag_field="outcome", tag="cancelled", kw_only=True):
-    """The `RequestPermissionOutcome` whose `outcome` is `cancelled`."""
+    """No choice was made, usually because the turn was stopped first. It grants nothing. A variant of
+    `RequestPermissionOutcome`.
+    """
 
     outcome: ClassVar[Literal["cancelled"]] = "cancelled"
+    """Tells this variant from the others: `outcome` is always `cancelled`. It is filled in for you."""
 
 
 class FileSystemCapabilities(FrozenModel, kw_only=True, frozen=True):
-    """Used in `ClientCapabilities.fs`."""
+    """Whether an agent may read and write files through the client."""
 
     read_text_file: bool = False
+    """True if the client answers `fs/read_text_file`."""
     write_text_file: bool = False
+    """True if the client answers `fs/write_text_file`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 DEFAULT_FILE_SYSTEM_CAPABILITIES: Final = FileSystemCapabilities()
 
 
 class ClientCapabilities(FrozenModel, kw_only=True, frozen=True):
-    """Used in `InitializeRequest.client_capabilities`."""
+    """Everything optional that a client offers. An agent must not use what is absent here."""
 
     fs: FileSystemCapabilities = DEFAULT_FILE_SYSTEM_CAPABILITIES
+    """Whether the agent may read and write files through the client."""
     terminal: bool = False
+    """True if the client runs commands for the agent, through the `terminal/` methods."""
     session: ClientSessionCapabilities | None = None
+    """What this side can do in sessions beyond the basics."""
     subagents: SubagentCapabilities | None = None
+    """Set if the client can show child sessions."""
     plan: PlanCapabilities | None = None
+    """Set if the client can show several plans, by id, and remove them."""
     auth: AuthCapabilities = DEFAULT_AUTH_CAPABILITIES
+    """The optional parts of signing in that this side can do."""
     elicitation: ElicitationCapabilities | None = None
+    """Set if the client can put an agent's questions to the user, and says in which ways."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 DEFAULT_CLIENT_CAPABILITIES: Final = ClientCapabilities()
 
 
 class ClientNotification(Model, kw_only=True):
-    """The schema's `ClientNotification`."""
+    """The JSON-RPC envelope of a notification from a client. The runtime builds it for you."""
 
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
 
 
 class ClientRequest(Model, kw_only=True):
-    """The schema's `ClientRequest`."""
+    """The JSON-RPC envelope of a request from a client. The runtime builds it for you."""
 
     id: RequestId
+    """The response will repeat it."""
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
 
 
 class ClientSessionCapabilities(Model, kw_only=True):
-    """Used in `ClientCapabilities.session`."""
+    """The optional kinds of session data that a client can show."""
 
     compaction: CompactionCapabilities | None = None
+    """Set if the client can show that the conversation is being compacted."""
     config_options: SessionConfigOptionsCapabilities | None = None
+    """The kinds of setting that the client can show besides menus."""
     notices: NoticeCapabilities | None = None
+    """Set if the client can show notices."""
     prompt_suggestions: PromptSuggestionsCapabilities | None = None
+    """Set if the client shows suggested prompts."""
     cursors: SessionCursorsCapabilities | None = None
+    """Set if the client keeps track of cursors."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CloseSessionRequest(Model, kw_only=True):
-    """The params of `session/close`."""
+    """Stops all of a session's work and lets the agent unload it. Stored history is not deleted. The params of
+    `session/close`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CloseSessionResponse(Model, kw_only=True):
-    """The result of `session/close`."""
+    """An acknowledgement with no data. The result of `session/close`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CompactionCapabilities(Model, kw_only=True):
-    """Used in `ClientSessionCapabilities.compaction`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `ClientSessionCapabilities.compaction`.
+    """
 
 
 class CompactionSummaryChunk(Model, tag_field="sessionUpdate", tag="compaction_summary_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `compaction_summary_chunk`."""
+    """The next piece of the summary that a compaction is writing. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["compaction_summary_chunk"]] = "compaction_summary_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `compaction_summary_chunk`. It is filled in for
+    you.
+    """
     compaction_id: CompactionId
+    """Which compaction this is about."""
     content: ContentBlock
+    """The block to add to the end of the summary."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CompactionUpdate(Model, tag_field="sessionUpdate", tag="compaction_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `compaction_update`. A field left `UNSET` keeps its old value,
-    and None clears it.
+    """Announces or changes a compaction, in which the agent shrinks the conversation to fit the model's context. A
+    variant of `SessionUpdate`.
     """
 
     session_update: ClassVar[Literal["compaction_update"]] = "compaction_update"
+    """Tells this variant from the others: `sessionUpdate` is always `compaction_update`. It is filled in for you."""
     compaction_id: CompactionId
+    """Which compaction this is about."""
     status: CompactionStatus
+    """How far the compaction has got."""
     summary: Sequence[ContentBlock] | UnsetType | None = UNSET
+    """The whole summary for the user to read. It overwrites any chunks before it. Leave it `UNSET` to keep the old
+    value; None clears it.
+    """
     error: str | UnsetType | None = UNSET
+    """Why the compaction failed, in words for the user. Leave it `UNSET` to keep the old value; None clears it."""
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Leave it `UNSET` to
+    keep the old value; None clears it.
+    """
 
 
 class CompleteElicitationNotification(Model, kw_only=True):
-    """The params of `elicitation/complete`."""
+    """Says that the user has finished at the URL they were sent to. The params of `elicitation/complete`."""
 
     elicitation_id: ElicitationId
+    """Names the visit to a URL. `elicitation/complete` repeats it when the visit is over."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ConfigOptionUpdate(Model, tag_field="sessionUpdate", tag="config_option_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `config_option_update`."""
+    """The session's settings after a change. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["config_option_update"]] = "config_option_update"
+    """Tells this variant from the others: `sessionUpdate` is always `config_option_update`. It is filled in for you."""
     config_options: Sequence[SessionConfigOption]
+    """All of the session's settings with their present values, not only those that changed."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Content(Model, tag_field="type", tag="content", kw_only=True):
-    """The `ToolCallContent` whose `type` is `content`."""
+    """Wraps a content block so that a tool call can show it. A variant of `ToolCallContent`."""
 
     type: ClassVar[Literal["content"]] = "content"
+    """Tells this variant from the others: `type` is always `content`. It is filled in for you."""
     content: ContentBlock
+    """The block to show."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Cost(Model, kw_only=True):
-    """Used in `UsageUpdate.cost`."""
+    """What a session has spent since it began."""
 
     amount: float
+    """The running total, not the last turn's share, in the unit that `currency` names."""
     currency: str
+    """A three-letter code such as `USD`, or a unit of the provider's own such as `credits`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CreateTerminalRequest(Model, kw_only=True):
-    """The params of `terminal/create`."""
+    """Has the client start a process. The answer comes at once, while the process runs. The params of
+    `terminal/create`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     command: str
+    """The program to run."""
     args: list[str] = []
+    """The words after the program's name, one for each argument."""
     env: list[EnvVariable] = []
+    """Variables to add to the process's environment."""
     cwd: str | None = None
+    """The folder to run it in, as an absolute path."""
     output_byte_limit: UInt | None = None
+    """Keep only about this many of the newest bytes of output. The cut never splits a character."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CreateTerminalResponse(Model, kw_only=True):
-    """The result of `terminal/create`."""
+    """The handle of a process that has started. Release it when you are done. The result of `terminal/create`."""
 
     terminal_id: TerminalId
+    """Which terminal this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CurrentModeUpdate(Model, tag_field="sessionUpdate", tag="current_mode_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `current_mode_update`."""
+    """Says that the session is now in another mode. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["current_mode_update"]] = "current_mode_update"
+    """Tells this variant from the others: `sessionUpdate` is always `current_mode_update`. It is filled in for you."""
     current_mode_id: SessionModeId
+    """The mode that is in force."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CursorCapabilities(Model, kw_only=True):
-    """Used in `CursorUpdate.capabilities`."""
+    """What the client may do with one cursor right now."""
 
     fork: CursorForkCapabilities | None = None
+    """Set if `session/fork` can be used."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CursorCompactionAnchor(Model, tag_field="type", tag="compaction", kw_only=True):
-    """The `CursorAnchor` whose `type` is `compaction`."""
+    """Ties a cursor to one compaction. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["compaction"]] = "compaction"
+    """Tells this variant from the others: `type` is always `compaction`. It is filled in for you."""
     compaction_id: CompactionId
+    """Which compaction this is about."""
     position: CursorAnchorPosition
+    """Whether the cursor comes ahead of its anchor or behind it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CursorForkCapabilities(Model, kw_only=True):
-    """Used in `CursorCapabilities.fork`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `CursorCapabilities.fork`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CursorToolCallAnchor(Model, tag_field="type", tag="tool_call", kw_only=True):
-    """The `CursorAnchor` whose `type` is `tool_call`."""
+    """Ties a cursor to one use of a tool. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["tool_call"]] = "tool_call"
+    """Tells this variant from the others: `type` is always `tool_call`. It is filled in for you."""
     tool_call_id: ToolCallId
+    """Which tool call this is about."""
     position: CursorAnchorPosition
+    """Whether the cursor comes ahead of its anchor or behind it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CursorUpdate(Model, tag_field="sessionUpdate", tag="cursor_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `cursor_update`."""
+    """Announces or changes a cursor: a point in a session's history, such as one to fork from. A variant of
+    `SessionUpdate`.
+    """
 
     session_update: ClassVar[Literal["cursor_update"]] = "cursor_update"
+    """Tells this variant from the others: `sessionUpdate` is always `cursor_update`. It is filled in for you."""
     cursor_id: CursorId
+    """Which point of the session's history is meant."""
     capabilities: CursorCapabilities | None = None
+    """What the client may do to this now. A new value takes the place of the whole old one."""
     anchor: CursorAnchor | None = None
+    """What the cursor stands next to. The first update must give it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class DeleteSessionRequest(Model, kw_only=True):
-    """The params of `session/delete`."""
+    """Removes a stored session, so that it is no longer listed. The params of `session/delete`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class DeleteSessionResponse(Model, kw_only=True):
-    """The result of `session/delete`."""
+    """An acknowledgement with no data. The result of `session/delete`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Diff(Model, tag_field="type", tag="diff", kw_only=True):
-    """The `ToolCallContent` whose `type` is `diff`."""
+    """Shows the user an edit to files. Sending it writes nothing. A variant of `ToolCallContent`."""
 
     type: ClassVar[Literal["diff"]] = "diff"
+    """Tells this variant from the others: `type` is always `diff`. It is filled in for you."""
     path: str
+    """Where the file is, as an absolute path."""
     new_text: str
+    """The text after the edit."""
     old_text: str | None = None
+    """The text before the edit. None means that the file did not exist."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class DisableProviderRequest(Model, kw_only=True):
-    """The params of `providers/disable`."""
+    """Stops the agent from using one model provider. The params of `providers/disable`."""
 
     provider_id: ProviderId
+    """Which model provider this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class DisableProviderResponse(Model, kw_only=True):
-    """The result of `providers/disable`."""
+    """An acknowledgement with no data. The result of `providers/disable`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationAcceptAction(Model, tag_field="action", tag="accept", kw_only=True):
-    """A form of the result of `elicitation/create`."""
+    """The user submitted the form, or agreed to open the URL. A form of the result of `elicitation/create`."""
 
     action: ClassVar[Literal["accept"]] = "accept"
+    """Tells this variant from the others: `action` is always `accept`. It is filled in for you."""
     content: Mapping[str, ElicitationContentValue] | None = None
+    """The answers, by the keys of the form's questions. None if there was no form."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationCancelAction(Model, tag_field="action", tag="cancel", kw_only=True):
-    """A form of the result of `elicitation/create`."""
+    """The question was dismissed with neither a yes nor a no. A form of the result of `elicitation/create`."""
 
     action: ClassVar[Literal["cancel"]] = "cancel"
+    """Tells this variant from the others: `action` is always `cancel`. It is filled in for you."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationCapabilities(Model, kw_only=True):
-    """Used in `ClientCapabilities.elicitation`."""
+    """The ways in which a client can put an agent's question to the user."""
 
     form: ElicitationFormCapabilities | None = None
+    """Set if the client can show a form."""
     url: ElicitationUrlCapabilities | None = None
+    """Set if the client can send the user to a web page."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationDeclineAction(Model, tag_field="action", tag="decline", kw_only=True):
-    """A form of the result of `elicitation/create`."""
+    """The user said no. A form of the result of `elicitation/create`."""
 
     action: ClassVar[Literal["decline"]] = "decline"
+    """Tells this variant from the others: `action` is always `decline`. It is filled in for you."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationFormCapabilities(Model, kw_only=True):
-    """Used in `ElicitationCapabilities.form`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `ElicitationCapabilities.form`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationRequestScope(Model, kw_only=True):
-    """The untagged form of `RequestFormElicitation`, `RequestUrlElicitation`."""
+    """Attaches a question to a request in flight, for when there is no session yet, as during sign-in. The untagged
+    form of `RequestFormElicitation`, `RequestUrlElicitation`.
+    """
 
     request_id: RequestId
+    """The JSON-RPC id of the request in flight that this is about."""
 
 
 class ElicitationSchema(Model, kw_only=True):
-    """The schema's `ElicitationSchema`."""
+    """A form, written as a flat JSON Schema object with one property for each question."""
 
     type: ElicitationSchemaType = msgspec.field(default_factory=lambda: "object")
+    """A form is always a JSON object."""
     title: str | None = None
+    """A short heading for the user."""
     properties: Mapping[str, ElicitationPropertySchema] = {}
+    """The questions, by the key that each answer will have. They cannot nest."""
     required: list[str] | None = None
+    """The keys of the questions that cannot be skipped."""
     description: str | None = None
+    """A longer explanation for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationSessionScope(Model, kw_only=True):
-    """The untagged form of `SessionFormElicitation`, `SessionUrlElicitation`."""
+    """Attaches a question to a session, and perhaps to one of its tool calls. The untagged form of
+    `SessionFormElicitation`, `SessionUrlElicitation`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     tool_call_id: ToolCallId | None = None
+    """The tool call that raised the question, if one did."""
 
 
 class ElicitationUrlCapabilities(Model, kw_only=True):
-    """Used in `ElicitationCapabilities.url`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `ElicitationCapabilities.url`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class EmbeddedResource(Model, tag_field="type", tag="resource", kw_only=True):
-    """The `ContentBlock` whose `type` is `resource`."""
+    """An attachment, such as a mentioned file, that travels with its contents. A variant of `ContentBlock`."""
 
     type: ClassVar[Literal["resource"]] = "resource"
+    """Tells this variant from the others: `type` is always `resource`. It is filled in for you."""
     resource: EmbeddedResourceResource
+    """The attachment's URI, with its text or bytes."""
     annotations: Annotations | None = None
+    """Hints on who this block is for and how much it matters."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class EnumOption(Model, kw_only=True):
-    """Used in `StringPropertySchema.one_of`, `TitledMultiSelectItems.any_of`."""
+    """One choice in a form, with a label that differs from its value."""
 
     const: str
+    """What the answer holds when the user picks this choice."""
     title: str
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class EnvVariable(Model, kw_only=True):
-    """Used in `CreateTerminalRequest.env`, `McpServerStdio.env`."""
+    """One `NAME=value` pair for a process's environment."""
 
     name: str
+    """The part before `=`."""
     value: str
+    """The part after `=`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Error(Model, kw_only=True):
-    """Used in `ErrorAgentResponse.error`, `ErrorClientResponse.error`, `ErrorProxyResponse.error` and elsewhere."""
+    """Why something failed, in JSON-RPC's form. To send one from a handler, raise `RpcError`."""
 
     code: ErrorCode
+    """A number that classes the failure, such as -32602 for bad params."""
     message: str
+    """One sentence on what went wrong."""
     data: Any = None
+    """Details for programs to read, in any JSON shape."""
 
 
 class ErrorAgentResponse(Model, kw_only=True):
-    """A form of `AgentResponse`."""
+    """The JSON-RPC envelope of an agent's error reply. The runtime builds it for you. A variant of `AgentResponse`."""
 
     id: RequestId
+    """The same as in the request."""
     error: Error
+    """What went wrong."""
 
 
 class ErrorClientResponse(Model, kw_only=True):
-    """A form of `ClientResponse`."""
+    """The JSON-RPC envelope of a client's error reply. The runtime builds it for you. A variant of `ClientResponse`."""
 
     id: RequestId
+    """The same as in the request."""
     error: Error
+    """What went wrong."""
 
 
 class ErrorMessageMcpResponse(Model, kw_only=True):
-    """A form of the result of `mcp/message`."""
+    """The MCP server answered with an error. Carrying it over ACP succeeded. A form of the result of `mcp/message`."""
 
     error: McpError
+    """What went wrong."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class ErrorProxyResponse(Model, kw_only=True):
-    """A form of `ProxyResponse`."""
+    """The JSON-RPC envelope of an error reply between a proxy and its conductor. A variant of `ProxyResponse`."""
 
     id: RequestId
+    """The same as in the request."""
     error: Error
+    """What went wrong."""
 
 
 class ErrorStopReason(Model, kw_only=True):
-    """The schema's `ErrorStopReason`."""
+    """The cause that comes with the stop reason `error`."""
 
     error: Error | None = None
+    """What went wrong."""
 
 
 class ForkSessionRequest(Model, kw_only=True):
-    """The params of `session/fork`."""
+    """Branches a conversation: the new session starts with a copy of the old one's history. The params of
+    `session/fork`.
+    """
 
     session_id: SessionId
+    """The session to copy."""
     cwd: str
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     cursor_id: CursorId | None = None
+    """Which point of the session's history is meant."""
     additional_directories: list[str] = []
+    """Absolute paths of further folders to work in, beside `cwd`. The list is complete, so an empty one means none."""
     mcp_servers: Sequence[McpServer] = []
+    """The MCP servers whose tools the agent should have in this session."""
     system_prompt: SystemPrompt | None = None
+    """Standing instructions for the model. None leaves them to the agent."""
     config_options: Sequence[InitialSessionConfigOption] = []
+    """Values that the session's settings should start with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ForkSessionResponse(Model, kw_only=True):
-    """The result of `session/fork`."""
+    """The id and settings of the new branch. The result of `session/fork`."""
 
     session_id: SessionId
+    """The id of the new branch."""
     modes: SessionModeState | None = None
+    """The session's modes and the one in force. None if the agent has no modes."""
     config_options: Sequence[SessionConfigOption] | None = None
+    """All of the session's settings with their present values, not only those that changed."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class HttpHeader(Model, kw_only=True):
-    """Used in `McpServerHttp.headers`, `McpServerSse.headers`."""
+    """One header, such as `Authorization`, that goes with every call to an MCP server."""
 
     name: str
+    """The part before the colon."""
     value: str
+    """The part after the colon. It may be a secret."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class IdleStateUpdate(OpenModel, tag_field="state", tag="idle"):
-    """The `StateUpdate` whose `state` is `idle`."""
+    """The session is not in a turn, and can take a prompt. It may be repeated, so do not count each as a turn's end.
+    A variant of `StateUpdate`.
+    """
 
     state: ClassVar[Literal["idle"]] = "idle"
+    """Tells this variant from the others: `state` is always `idle`. It is filled in for you."""
     usage: Usage | None = None
+    """How many tokens were used."""
     stop_reason: IdleStateUpdateStopReason | None = None
+    """Why the last turn ended. None leaves that open."""
     error: Error | None = None
+    """What went wrong. It counts only while `stop_reason` is `error`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ImageContent(Model, tag_field="type", tag="image", kw_only=True):
-    """The `ContentBlock` whose `type` is `image`."""
+    """A picture, carried inline. A variant of `ContentBlock`."""
 
     type: ClassVar[Literal["image"]] = "image"
+    """Tells this variant from the others: `type` is always `image`. It is filled in for you."""
     data: str
+    """The bytes, in base64."""
     mime_type: str
+    """The format of the contents, such as `image/png` or `text/plain`."""
     annotations: Annotations | None = None
+    """Hints on who this block is for and how much it matters."""
     uri: str | None = None
+    """Where the contents come from, such as a `file://` address."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Implementation(Model, kw_only=True):
-    """Used in `InitializeRequest.client_info`, `InitializeResponse.agent_info`."""
+    """Which program is at one end of the connection."""
 
     name: str
+    """The program's name for other programs to match on, such as `my-agent`."""
     version: str
+    """The program's own release, such as `1.4.0`. It is not the protocol's version."""
     title: str | None = None
+    """The program's name as people write it. Show `name` if there is none."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class InitializeRequest(Model, kw_only=True):
-    """The params of `initialize`. The params of `proxy/initialize`."""
+    """A client's opening message: the version that it wants, and what it can do. The params of `initialize`. The
+    params of `proxy/initialize`.
+    """
 
     protocol_version: ProtocolVersion
+    """The newest major version of ACP that the client speaks."""
     client_capabilities: ClientCapabilities = DEFAULT_CLIENT_CAPABILITIES
+    """The optional features that the client offers."""
     client_info: Implementation | None = None
+    """Which client this is."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class InitializeResponse(Model, kw_only=True):
-    """The result of `initialize`. The result of `proxy/initialize`."""
+    """An agent's answer to the opening message: the version to use, what it can do, and how to sign in. The result
+    of `initialize`. The result of `proxy/initialize`.
+    """
 
     protocol_version: ProtocolVersion
+    """The version to speak from here on. A client that cannot should hang up."""
     agent_capabilities: AgentCapabilities = DEFAULT_AGENT_CAPABILITIES
+    """The optional features that the agent offers."""
     auth_methods: Sequence[AuthMethod] = []
+    """The ways in which the user can sign in."""
     agent_info: Implementation | None = None
+    """Which agent this is."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class IntegerPropertySchema(Model, tag_field="type", tag="integer", kw_only=True):
-    """The `ElicitationPropertySchema` whose `type` is `integer`."""
+    """A question in a form that takes a whole number. A variant of `ElicitationPropertySchema`."""
 
     type: ClassVar[Literal["integer"]] = "integer"
+    """Tells this variant from the others: `type` is always `integer`. It is filled in for you."""
     title: str | None = None
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     minimum: int | None = None
+    """The lowest answer that is allowed."""
     maximum: int | None = None
+    """The highest answer that is allowed."""
     default: int | None = None
+    """The answer that the form starts with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class KillTerminalRequest(Model, kw_only=True):
-    """The params of `terminal/kill`."""
+    """Stops a terminal's process. Its output can still be read until the terminal is released. The params of
+    `terminal/kill`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     terminal_id: TerminalId
+    """Which terminal this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class KillTerminalResponse(Model, kw_only=True):
-    """The result of `terminal/kill`."""
+    """An acknowledgement with no data. The result of `terminal/kill`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ListProvidersRequest(Model, kw_only=True):
-    """The params of `providers/list`."""
+    """Asks which model providers a client can point elsewhere. The params of `providers/list`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ListProvidersResponse(Model, kw_only=True):
-    """The result of `providers/list`."""
+    """The model providers that a client can point elsewhere. The result of `providers/list`."""
 
     providers: list[ProviderInfo]
+    """The model providers, and where each points."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ListSessionsRequest(Model, kw_only=True):
-    """The params of `session/list`."""
+    """Asks for one page of the agent's stored sessions. The params of `session/list`."""
 
     cwd: str | None = None
+    """List only the sessions of this folder, given as an absolute path. None lists all."""
     cursor: str | None = None
+    """The `next_cursor` of the page before. None asks for the first page."""
     archived: SessionArchiveFilter | None = None
+    """What to do with archived sessions. None leaves them out."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ListSessionsResponse(Model, kw_only=True):
-    """The result of `session/list`."""
+    """One page of the agent's stored sessions. The result of `session/list`."""
 
     sessions: list[SessionInfo]
+    """The sessions on this page."""
     next_cursor: str | None = None
+    """Send this as `cursor` for the page after. None on the last page."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class LoadSessionRequest(Model, kw_only=True):
-    """The params of `session/load`."""
+    """Reopens a stored session. The agent replays its history as updates before it answers. The params of
+    `session/load`.
+    """
 
     mcp_servers: Sequence[McpServer]
+    """The MCP servers whose tools the agent should have in this session."""
     cwd: str
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     additional_directories: list[str] = []
+    """Absolute paths of further folders to work in, beside `cwd`. The list is complete, so an empty one means none."""
     system_prompt: SystemPrompt | None = None
+    """Standing instructions for the model. None leaves them to the agent."""
     config_options: Sequence[InitialSessionConfigOption] = []
+    """Values that the session's settings should start with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class LoadSessionResponse(Model, kw_only=True):
-    """The result of `session/load`."""
+    """The settings of a reopened session. Its arrival means that the replay is over. The result of `session/load`."""
 
     modes: SessionModeState | None = None
+    """The session's modes and the one in force. None if the agent has no modes."""
     config_options: Sequence[SessionConfigOption] | None = None
+    """All of the session's settings with their present values, not only those that changed."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class LogoutCapabilities(Model, kw_only=True):
-    """Used in `AgentAuthCapabilities.logout`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `AgentAuthCapabilities.logout`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class LogoutRequest(Model, kw_only=True):
-    """The params of `logout`."""
+    """Signs the user out. The params of `logout`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class LogoutResponse(Model, kw_only=True):
-    """The result of `logout`."""
+    """An acknowledgement with no data. The result of `logout`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class McpError(OpenModel):
-    """Used in `ErrorMessageMcpResponse.error`."""
+    """An MCP server's own error, as opposed to one of ACP's."""
 
     code: Int32
+    """The MCP server's own number for the failure. At least -2147483648."""
     message: str
+    """The MCP server's own words."""
     data: Any = None
+    """Details for programs to read, in any JSON shape."""
 
 
 class McpServerAcp(Model, tag_field="type", tag="acp", kw_only=True):
-    """The `McpServer` whose `type` is `acp`."""
+    """An MCP server that is reached through this same ACP connection. A variant of `McpServer`."""
 
     type: ClassVar[Literal["acp"]] = "acp"
+    """Tells this variant from the others: `type` is always `acp`. It is filled in for you."""
     name: str
+    """The label that the user sees."""
     server_id: McpServerAcpId
+    """Which of the MCP servers on this connection is meant."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class McpServerHttp(Model, tag_field="type", tag="http", kw_only=True):
-    """The `McpServer` whose `type` is `http`."""
+    """An MCP server that is reached over streamable HTTP. A variant of `McpServer`."""
 
     type: ClassVar[Literal["http"]] = "http"
+    """Tells this variant from the others: `type` is always `http`. It is filled in for you."""
     name: str
+    """The label that the user sees."""
     url: str
+    """The address of the server."""
     headers: list[HttpHeader]
+    """Headers to send with each call. They often hold credentials."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class McpServerSse(Model, tag_field="type", tag="sse", kw_only=True):
-    """The `McpServer` whose `type` is `sse`."""
+    """An MCP server that is reached over the older transport of server-sent events. A variant of `McpServer`."""
 
     type: ClassVar[Literal["sse"]] = "sse"
+    """Tells this variant from the others: `type` is always `sse`. It is filled in for you."""
     name: str
+    """The label that the user sees."""
     url: str
+    """The address of the server."""
     headers: list[HttpHeader]
+    """Headers to send with each call. They often hold credentials."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class McpServerStdio(Model, kw_only=True):
-    """A form of `McpServer`."""
+    """An MCP server that the agent starts as a child process. A variant of `McpServer`."""
 
     name: str
+    """The label that the user sees."""
     command: str
+    """The server's program, as an absolute path."""
     args: list[str]
+    """The words after the program's name, one for each argument."""
     env: list[EnvVariable]
+    """Variables to add to the process's environment."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class MessageMcpNotification(Model, kw_only=True):
-    """The params of `mcp/message`."""
+    """Carries one MCP notification over this connection. The params of `mcp/message`."""
 
     server_id: McpServerAcpId
+    """Which of the MCP servers on this connection is meant."""
     request_id: McpRequestId
+    """The MCP request in flight that this is about."""
     method: str
+    """The JSON-RPC method that is called."""
     params: dict[str, Any] | None = None
+    """The arguments of the method."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class MessageMcpRequest(Model, kw_only=True):
-    """The params of `mcp/message`."""
+    """Carries one MCP request over this connection. The params of `mcp/message`."""
 
     server_id: McpServerAcpId
+    """Which of the MCP servers on this connection is meant."""
     request_id: McpRequestId
+    """The caller's own id for this MCP request."""
     method: str
+    """The JSON-RPC method that is called."""
     params: dict[str, Any] | None = None
+    """The arguments of the method."""
     session_id: SessionId | None = None
+    """The session that this is about, by the id that the agent gave it."""
     tool_call_id: ToolCallId | None = None
+    """Which tool call this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class MultiSelectPropertySchema(Model, tag_field="type", tag="array", kw_only=True):
-    """The `ElicitationPropertySchema` whose `type` is `array`."""
+    """A question in a form where the user can tick several choices. A variant of `ElicitationPropertySchema`."""
 
     type: ClassVar[Literal["array"]] = "array"
+    """Tells this variant from the others: `type` is always `array`. It is filled in for you."""
     items: MultiSelectItems
+    """The choices that can be ticked."""
     title: str | None = None
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     min_items: UInt | None = None
+    """The fewest choices that must be ticked."""
     max_items: UInt | None = None
+    """The most choices that may be ticked."""
     default: list[str] | None = None
+    """The answer that the form starts with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class NewSessionRequest(Model, kw_only=True):
-    """The params of `session/new`."""
+    """Opens a fresh conversation in a folder. The params of `session/new`."""
 
     cwd: str
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     mcp_servers: Sequence[McpServer]
+    """The MCP servers whose tools the agent should have in this session."""
     additional_directories: list[str] = []
+    """Absolute paths of further folders to work in, beside `cwd`. The list is complete, so an empty one means none."""
     system_prompt: SystemPrompt | None = None
+    """Standing instructions for the model. None leaves them to the agent."""
     config_options: Sequence[InitialSessionConfigOption] = []
+    """Values that the session's settings should start with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class NewSessionResponse(Model, kw_only=True):
-    """The result of `session/new`."""
+    """The id and first settings of a fresh conversation. The result of `session/new`."""
 
     session_id: SessionId
+    """What every later message calls this conversation."""
     modes: SessionModeState | None = None
+    """The session's modes and the one in force. None if the agent has no modes."""
     config_options: Sequence[SessionConfigOption] | None = None
+    """All of the session's settings with their present values, not only those that changed."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Notice(Model, tag_field="sessionUpdate", tag="notice", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `notice`."""
+    """A passing remark or warning for the user. It is not history, and a client may never show it. A variant of
+    `SessionUpdate`.
+    """
 
     session_update: ClassVar[Literal["notice"]] = "notice"
+    """Tells this variant from the others: `sessionUpdate` is always `notice`. It is filled in for you."""
     severity: NoticeSeverity
+    """How loudly to show it."""
     title: Annotated[str, Meta(min_length=1)]
+    """The remark, in plain text that makes sense without `description`. Its length is at least 1."""
     description: str | None = None
+    """A longer explanation for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class NoticeCapabilities(Model, kw_only=True):
-    """Used in `ClientSessionCapabilities.notices`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `ClientSessionCapabilities.notices`.
+    """
 
 
 class NumberPropertySchema(Model, tag_field="type", tag="number", kw_only=True):
-    """The `ElicitationPropertySchema` whose `type` is `number`."""
+    """A question in a form that takes any number, fractions included. A variant of `ElicitationPropertySchema`."""
 
     type: ClassVar[Literal["number"]] = "number"
+    """Tells this variant from the others: `type` is always `number`. It is filled in for you."""
     title: str | None = None
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     minimum: float | None = None
+    """The lowest answer that is allowed."""
     maximum: float | None = None
+    """The highest answer that is allowed."""
     default: float | None = None
+    """The answer that the form starts with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class OtherCursorAnchor(OpenModel):
-    """The `CursorAnchor` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `CursorAnchor`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherElicitationAction(OpenModel):
-    """A form of the result of `elicitation/create`."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    form of the result of `elicitation/create`.
+    """
 
     action: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class OtherElicitationPropertySchema(OpenModel):
-    """The `ElicitationPropertySchema` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `ElicitationPropertySchema`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherMultiSelectItems(OpenModel):
-    """The `MultiSelectItems` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `MultiSelectItems`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherStateUpdate(OpenModel):
-    """The `StateUpdate` whose `state` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `StateUpdate`.
+    """
 
     state: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class PermissionOption(Model, kw_only=True):
-    """Used in `RequestPermissionRequest.options`."""
+    """One button of a permission prompt."""
 
     option_id: PermissionOptionId
+    """The id of the button, which the answer to the prompt repeats."""
     name: str
+    """The label that the user sees."""
     kind: PermissionOptionKind
+    """Whether the button allows or refuses, and for this once or for good."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Plan(Model, tag_field="sessionUpdate", tag="plan", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `plan`."""
+    """The agent's to-do list. Each one sent takes the place of the last. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["plan"]] = "plan"
+    """Tells this variant from the others: `sessionUpdate` is always `plan`. It is filled in for you."""
     entries: list[PlanEntry]
+    """Every step, finished ones too. A step that is left out disappears."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PlanCapabilities(Model, kw_only=True):
-    """Used in `ClientCapabilities.plan`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `ClientCapabilities.plan`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PlanEntry(Model, kw_only=True):
-    """Used in `Plan.entries`, `PlanItems.entries`."""
+    """One step of a to-do list."""
 
     content: str
+    """What is to be done, in words for the user."""
     priority: PlanEntryPriority
+    """How much the step matters beside the others."""
     status: PlanEntryStatus
+    """How far the step has got."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PlanItems(Model, tag_field="type", tag="items", kw_only=True):
-    """The `PlanUpdateContent` whose `type` is `items`."""
+    """A plan in the form of a to-do list. A variant of `PlanUpdateContent`."""
 
     type: ClassVar[Literal["items"]] = "items"
+    """Tells this variant from the others: `type` is always `items`. It is filled in for you."""
     plan_id: PlanId
+    """Which of the session's plans this is about."""
     entries: list[PlanEntry]
+    """Every step, finished ones too. A step that is left out disappears."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PlanMarkdown(Model, tag_field="type", tag="markdown", kw_only=True):
-    """The `PlanUpdateContent` whose `type` is `markdown`."""
+    """A plan in the form of a document. A variant of `PlanUpdateContent`."""
 
     type: ClassVar[Literal["markdown"]] = "markdown"
+    """Tells this variant from the others: `type` is always `markdown`. It is filled in for you."""
     plan_id: PlanId
+    """Which of the session's plans this is about."""
     content: str
+    """The whole document, every time."""
     path: str | None = None
+    """The file that the plan is also kept in, as an absolute path. Show `content` either way."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PlanRemoved(Model, tag_field="sessionUpdate", tag="plan_removed", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `plan_removed`."""
+    """Takes a plan off the screen. An id that the client does not know is harmless. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["plan_removed"]] = "plan_removed"
+    """Tells this variant from the others: `sessionUpdate` is always `plan_removed`. It is filled in for you."""
     plan_id: PlanId
+    """Which of the session's plans this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PlanUpdate(Model, tag_field="sessionUpdate", tag="plan_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `plan_update`."""
+    """Shows a plan, in place of any earlier one with the same id. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["plan_update"]] = "plan_update"
+    """Tells this variant from the others: `sessionUpdate` is always `plan_update`. It is filled in for you."""
     plan: PlanUpdateContent
+    """The whole plan as it now stands."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptRequest(Model, kw_only=True):
-    """The params of `session/prompt`."""
+    """What the user says next in a session. The params of `session/prompt`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     prompt: Sequence[ContentBlock]
+    """What the user says, in order. Text and links are always allowed; other blocks need a capability."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptResponse(Model, kw_only=True):
-    """The result of `session/prompt`."""
+    """Says that a turn is over. Every update of the turn comes before it. The result of `session/prompt`."""
 
     stop_reason: StopReason
+    """Why the turn ended."""
     usage: Usage | None = None
+    """How many tokens were used."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestion(Model, kw_only=True):
-    """Used in `PromptSuggestionsUpdate.suggestions`."""
+    """A guess at what the user will want to say next."""
 
     prompt: Annotated[Sequence[ContentBlock], Meta(min_length=1)]
+    """What would be sent if the user took the suggestion. Its length is at least 1."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestionsAudioCapabilities(Model, kw_only=True):
-    """Used in `PromptSuggestionsCapabilities.audio`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `PromptSuggestionsCapabilities.audio`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestionsCapabilities(Model, kw_only=True):
-    """Used in `ClientSessionCapabilities.prompt_suggestions`."""
+    """Says that a client shows suggested prompts, and what they may hold."""
 
     image: PromptSuggestionsImageCapabilities | None = None
+    """Set if a prompt may hold pictures."""
     audio: PromptSuggestionsAudioCapabilities | None = None
+    """Set if a prompt may hold sound clips."""
     embedded_context: PromptSuggestionsEmbeddedContextCapabilities | None = None
+    """Set if a prompt may hold attachments with their contents, and not only links to them."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestionsEmbeddedContextCapabilities(Model, kw_only=True):
-    """Used in `PromptSuggestionsCapabilities.embedded_context`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `PromptSuggestionsCapabilities.embedded_context`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestionsImageCapabilities(Model, kw_only=True):
-    """Used in `PromptSuggestionsCapabilities.image`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `PromptSuggestionsCapabilities.image`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestionsUpdate(Model, tag_field="sessionUpdate", tag="prompt_suggestions_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `prompt_suggestions_update`."""
+    """The suggested prompts from now on. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["prompt_suggestions_update"]] = "prompt_suggestions_update"
+    """Tells this variant from the others: `sessionUpdate` is always `prompt_suggestions_update`. It is filled in for
+    you.
+    """
     suggestions: list[PromptSuggestion]
+    """The guesses, best first. An empty list removes them."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ProviderCurrentConfig(Model, kw_only=True):
-    """Used in `ProviderInfo.current`."""
+    """Where a provider's calls go at present. It holds no secrets."""
 
     api_type: LlmProtocol
+    """The style of API that the endpoint speaks."""
     base_url: str
+    """The address that model calls go to."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ProviderInfo(Model, kw_only=True):
-    """Used in `ListProvidersResponse.providers`."""
+    """One model provider that a client can point elsewhere."""
 
     provider_id: ProviderId
+    """Which model provider this is about."""
     supported: Sequence[LlmProtocol]
+    """The styles of API that it can be pointed at."""
     required: bool
+    """True if the agent cannot work without it, so that it cannot be turned off."""
     current: ProviderCurrentConfig | None = None
+    """Where its calls go at present. None if it is turned off."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ProvidersCapabilities(Model, kw_only=True):
-    """Used in `AgentCapabilities.providers`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `AgentCapabilities.providers`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ProxyNotification(Model, kw_only=True):
-    """The schema's `ProxyNotification`."""
+    """The JSON-RPC envelope of a notification between a proxy and its conductor."""
 
     method: str
+    """The JSON-RPC method that is called."""
     params: ProxyNotificationParams | None = None
+    """The arguments of the method."""
 
 
 class ProxyRequest(Model, kw_only=True):
-    """The schema's `ProxyRequest`."""
+    """The JSON-RPC envelope of a request between a proxy and its conductor."""
 
     id: RequestId
+    """The response will repeat it."""
     method: str
+    """The JSON-RPC method that is called."""
     params: ProxyRequestParams | None = None
+    """The arguments of the method."""
 
 
 class ProxySuccessorNotification(Model, kw_only=True):
-    """The params of `proxy/successor`."""
+    """Wraps a notification on its way to or from the next component in a chain. The params of `proxy/successor`."""
 
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ProxySuccessorRequest(Model, kw_only=True):
-    """The params of `proxy/successor`."""
+    """Wraps a request on its way to or from the next component in a chain. The params of `proxy/successor`."""
 
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaCapabilities(Model, kw_only=True):
-    """Used in `AgentCapabilities.quota`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `AgentCapabilities.quota`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaMeter(Model, kw_only=True):
-    """Used in `QuotaPool.meters`."""
+    """One gauge of an allowance, such as its use this week."""
 
     meter_id: QuotaMeterId
+    """Which gauge of the allowance this is."""
     label: str | None = None
+    """A short name for the user, which makes sense with nothing beside it."""
     used_percent: float | None = None
+    """How full the gauge is, where 100 is the limit. It can go higher."""
     used: float | None = None
+    """How much has gone in this period, counted in `unit`."""
     limit: float | None = None
+    """How much there is in all, counted in `unit`."""
     remaining: float | None = None
+    """How much is left, counted in `unit`."""
     unit: str | None = None
+    """What the amounts count: a currency code such as `USD`, or a unit of the provider's own."""
     window: str | None = None
+    """How long the gauge's period lasts, as ISO 8601 text such as `P1D`."""
     resets_at: str | None = None
+    """When the allowance fills up again, as RFC 3339 text."""
     status: QuotaMeterStatus | None = None
+    """Whether the gauge is fine, nearly full or over."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaPool(Model, kw_only=True):
-    """Used in `QuotaStatusResponse.pools`, `QuotaStatusUpdateNotification.pools`."""
+    """A budget that the account draws on, with its gauges."""
 
     pool_id: QuotaPoolId
+    """Which allowance this is."""
     meters: list[QuotaMeter]
+    """The allowance's gauges, in the order to show them."""
     label: str | None = None
+    """A short name for the user, which makes sense with nothing beside it."""
     description: str | None = None
+    """A longer explanation for the user."""
     state: QuotaPoolState | None = None
+    """Whether anything can be drawn from it now."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaStatusRequest(Model, kw_only=True):
-    """The params of `quota/status`."""
+    """Asks how much of each allowance is left. The params of `quota/status`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaStatusResponse(Model, kw_only=True):
-    """The result of `quota/status`."""
+    """How much of each allowance is left. The result of `quota/status`."""
 
     pools: list[QuotaPool]
+    """All of the account's allowances, in the order to show them."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaStatusUpdateNotification(Model, kw_only=True):
-    """The params of `quota/status_update`."""
+    """How much of each allowance is left after a change. The params of `quota/status_update`."""
 
     pools: list[QuotaPool]
+    """All of the account's allowances, in the order to show them."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ReadTextFileRequest(Model, kw_only=True):
-    """The params of `fs/read_text_file`."""
+    """Asks the client for a file's text as its editor has it, unsaved edits included. The params of
+    `fs/read_text_file`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     path: str
+    """Where the file is, as an absolute path."""
     line: UInt32 | None = None
+    """The first line to return, counted from 1. None starts at the top."""
     limit: UInt32 | None = None
+    """At most this many lines are returned. None reads to the end."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ReadTextFileResponse(Model, kw_only=True):
-    """The result of `fs/read_text_file`."""
+    """The text that was asked for. The result of `fs/read_text_file`."""
 
     content: str
+    """The file's text, or the lines that were asked for."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ReleaseTerminalRequest(Model, kw_only=True):
-    """The params of `terminal/release`."""
+    """Gives a terminal up, which stops its process if need be. Its id is of no use afterwards. The params of
+    `terminal/release`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     terminal_id: TerminalId
+    """Which terminal this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ReleaseTerminalResponse(Model, kw_only=True):
-    """The result of `terminal/release`."""
+    """An acknowledgement with no data. The result of `terminal/release`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RequestFormElicitation(ElicitationRequestScope, tag_field="mode", tag="form", kw_only=True):
-    """A form of the params of `elicitation/create`."""
+    """A form for the user that belongs to a request in flight and to no session. A form of the params of
+    `elicitation/create`.
+    """
 
     mode: ClassVar[Literal["form"]] = "form"
+    """Tells this variant from the others: `mode` is always `form`. It is filled in for you."""
     message: str
+    """Tells the user what is being asked of them, and why."""
     requested_schema: ElicitationSchema
+    """The form to show."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RequestOtherElicitation(OpenModel):
-    """A form of the params of `elicitation/create`."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    form of the params of `elicitation/create`.
+    """
 
     message: str
+    """Tells the user what is being asked of them, and why."""
     mode: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     request_id: RequestId
+    """The JSON-RPC id of the request in flight that this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RequestPermissionRequest(Model, kw_only=True):
-    """The params of `session/request_permission`."""
+    """Asks the user to approve something before the agent does it. The params of `session/request_permission`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     tool_call: ToolCallUpdateFields
+    """The tool call that needs approval. What is set here also updates what the client shows of it."""
     options: list[PermissionOption]
+    """The buttons to offer, in order."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
     def __post_init__(self) -> None:
         self.tool_call = untagged(self.tool_call)
 
 
 class RequestPermissionResponse(Model, kw_only=True):
-    """The result of `session/request_permission`."""
+    """The user's answer to a permission prompt. The result of `session/request_permission`."""
 
     outcome: RequestPermissionOutcome
+    """Which button was pressed, or that none was."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RequestUrlElicitation(ElicitationRequestScope, tag_field="mode", tag="url", kw_only=True):
-    """A form of the params of `elicitation/create`."""
+    """A page for the user to visit that belongs to a request in flight and to no session. A form of the params of
+    `elicitation/create`.
+    """
 
     mode: ClassVar[Literal["url"]] = "url"
+    """Tells this variant from the others: `mode` is always `url`. It is filled in for you."""
     message: str
+    """Tells the user what is being asked of them, and why."""
     elicitation_id: ElicitationId
+    """Names the visit to a URL. `elicitation/complete` repeats it when the visit is over."""
     url: str
+    """The page to visit. Show the whole address, and open it only if the user agrees."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RequiresActionStateUpdate(Model, tag_field="state", tag="requires_action", kw_only=True):
-    """The `StateUpdate` whose `state` is `requires_action`."""
+    """The turn cannot go on until the user does something, such as answer a permission prompt. A variant of
+    `StateUpdate`.
+    """
 
     state: ClassVar[Literal["requires_action"]] = "requires_action"
+    """Tells this variant from the others: `state` is always `requires_action`. It is filled in for you."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ResourceLink(Model, tag_field="type", tag="resource_link", kw_only=True):
-    """The `ContentBlock` whose `type` is `resource_link`."""
+    """Points to a file or other resource, and leaves it to the receiver to fetch the contents. A variant of
+    `ContentBlock`.
+    """
 
     type: ClassVar[Literal["resource_link"]] = "resource_link"
+    """Tells this variant from the others: `type` is always `resource_link`. It is filled in for you."""
     name: str
+    """What the resource is called, such as a file's name."""
     uri: str
+    """Where to find the resource, such as a `file://` address."""
     annotations: Annotations | None = None
+    """Hints on who this block is for and how much it matters."""
     description: str | None = None
+    """A longer explanation for the user."""
     mime_type: str | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     size: int | None = None
+    """How many bytes the resource has."""
     title: str | None = None
+    """A short heading for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ResultAgentResponse(Model, kw_only=True):
-    """A form of `AgentResponse`."""
+    """The JSON-RPC envelope of an agent's result. The runtime builds it for you. A variant of `AgentResponse`."""
 
     id: RequestId
+    """The same as in the request."""
     result: Any
+    """What the method returned."""
 
 
 class ResultClientResponse(Model, kw_only=True):
-    """A form of `ClientResponse`."""
+    """The JSON-RPC envelope of a client's result. The runtime builds it for you. A variant of `ClientResponse`."""
 
     id: RequestId
+    """The same as in the request."""
     result: Any
+    """What the method returned."""
 
 
 class ResultMessageMcpResponse(Model, kw_only=True):
-    """A form of the result of `mcp/message`."""
+    """The MCP server answered with a result. A form of the result of `mcp/message`."""
 
     result: Any
+    """What the method returned."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ResultProxyResponse(Model, kw_only=True):
-    """A form of `ProxyResponse`."""
+    """The JSON-RPC envelope of a result between a proxy and its conductor. A variant of `ProxyResponse`."""
 
     id: RequestId
+    """The same as in the request."""
     result: Any
+    """What the method returned."""
 
 
 class ResumeSessionRequest(Model, kw_only=True):
-    """The params of `session/resume`."""
+    """Reopens a stored session, and sends none of its history. The params of `session/resume`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     cwd: str
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     additional_directories: list[str] = []
+    """Absolute paths of further folders to work in, beside `cwd`. The list is complete, so an empty one means none."""
     mcp_servers: Sequence[McpServer] = []
+    """The MCP servers whose tools the agent should have in this session."""
     system_prompt: SystemPrompt | None = None
+    """Standing instructions for the model. None leaves them to the agent."""
     config_options: Sequence[InitialSessionConfigOption] = []
+    """Values that the session's settings should start with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ResumeSessionResponse(Model, kw_only=True):
-    """The result of `session/resume`."""
+    """The settings of a reopened session. The result of `session/resume`."""
 
     modes: SessionModeState | None = None
+    """The session's modes and the one in force. None if the agent has no modes."""
     config_options: Sequence[SessionConfigOption] | None = None
+    """All of the session's settings with their present values, not only those that changed."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RunningStateUpdate(Model, tag_field="state", tag="running", kw_only=True):
-    """The `StateUpdate` whose `state` is `running`."""
+    """The session is in a turn. A variant of `StateUpdate`."""
 
     state: ClassVar[Literal["running"]] = "running"
+    """Tells this variant from the others: `state` is always `running`. It is filled in for you."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SelectedPermissionOutcome(Model, tag_field="outcome", tag="selected", kw_only=True):
-    """The `RequestPermissionOutcome` whose `outcome` is `selected`."""
+    """The user pressed a button. Look up its kind, since it may be a refusal. A variant of
+    `RequestPermissionOutcome`.
+    """
 
     outcome: ClassVar[Literal["selected"]] = "selected"
+    """Tells this variant from the others: `outcome` is always `selected`. It is filled in for you."""
     option_id: PermissionOptionId
+    """The id of the button, which the answer to the prompt repeats."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionAdditionalDirectoriesCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.additional_directories`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `SessionCapabilities.additional_directories`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionArchiveCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.archive`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.archive`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionCancelCapabilities(Model, kw_only=True):
-    """Used in `SubagentSessionCapabilities.cancel`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `SubagentSessionCapabilities.cancel`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionCloseCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.close`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.close`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionConfigBoolean(Model, tag_field="type", tag="boolean", kw_only=True):
-    """The `SessionConfigOption` whose `type` is `boolean`."""
+    """A session's setting that is either on or off. A variant of `SessionConfigOption`."""
 
     type: ClassVar[Literal["boolean"]] = "boolean"
+    """Tells this variant from the others: `type` is always `boolean`. It is filled in for you."""
     id: SessionConfigId
+    """What later messages call this one."""
     name: str
+    """The label that the user sees."""
     current_value: bool
+    """How the setting stands now."""
     description: str | None = None
+    """A longer explanation for the user."""
     category: SessionConfigOptionCategory | None = None
+    """What the setting controls. It affects only how a client presents it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionConfigOptionsCapabilities(Model, kw_only=True):
-    """Used in `ClientSessionCapabilities.config_options`."""
+    """The kinds of setting that a client can show besides menus."""
 
     boolean: BooleanConfigOptionCapabilities | None = None
+    """Set if the client can show on-off switches."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionConfigSelect(Model, tag_field="type", tag="select", kw_only=True):
-    """The `SessionConfigOption` whose `type` is `select`."""
+    """A session's setting that is picked from a menu. A variant of `SessionConfigOption`."""
 
     type: ClassVar[Literal["select"]] = "select"
+    """Tells this variant from the others: `type` is always `select`. It is filled in for you."""
     id: SessionConfigId
+    """What later messages call this one."""
     name: str
+    """The label that the user sees."""
     current_value: SessionConfigValueId
+    """The `value` of the choice that is picked now."""
     options: SessionConfigSelectOptions
+    """The choices, in the order to show them."""
     description: str | None = None
+    """A longer explanation for the user."""
     category: SessionConfigOptionCategory | None = None
+    """What the setting controls. It affects only how a client presents it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionConfigSelectGroup(Model, kw_only=True):
-    """The schema's `SessionConfigSelectGroup`."""
+    """A heading in a setting's menu, with the choices under it."""
 
     group: SessionConfigGroupId
+    """The id of this heading."""
     name: str
+    """The label that the user sees."""
     options: list[SessionConfigSelectOption]
+    """The choices, in the order to show them."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionConfigSelectOption(Model, kw_only=True):
-    """Used in `SessionConfigSelectGroup.options`."""
+    """One choice in a setting's menu."""
 
     value: SessionConfigValueId
+    """What a client sends to pick this choice."""
     name: str
+    """The label that the user sees."""
     description: str | None = None
+    """A longer explanation for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionCursorsCapabilities(Model, kw_only=True):
-    """Used in `ClientSessionCapabilities.cursors`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `ClientSessionCapabilities.cursors`.
+    """
 
 
 class SessionDeleteCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.delete`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.delete`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionForkCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.fork`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.fork`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionFormElicitation(ElicitationSessionScope, tag_field="mode", tag="form", kw_only=True):
-    """A form of the params of `elicitation/create`."""
+    """A form for the user that belongs to a session. A form of the params of `elicitation/create`."""
 
     mode: ClassVar[Literal["form"]] = "form"
+    """Tells this variant from the others: `mode` is always `form`. It is filled in for you."""
     message: str
+    """Tells the user what is being asked of them, and why."""
     requested_schema: ElicitationSchema
+    """The form to show."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionInfo(Model, kw_only=True):
-    """Used in `ListSessionsResponse.sessions`."""
+    """One row in the list of stored sessions."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     cwd: str
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     additional_directories: list[str] = []
+    """Absolute paths of further folders to work in, beside `cwd`. The list is complete, so an empty one means none."""
     title: str | None = None
+    """A short heading for the user."""
     updated_at: str | None = None
+    """When the session was last used, as text like `2031-02-03T04:05:06Z`."""
     archived: bool | None = None
+    """True if the session is hidden from the usual list."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionInfoUpdate(Model, tag_field="sessionUpdate", tag="session_info_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_info_update`. A field left `UNSET` keeps its old value,
-    and None clears it.
-    """
+    """Changes how a session appears in a list, such as its title. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["session_info_update"]] = "session_info_update"
+    """Tells this variant from the others: `sessionUpdate` is always `session_info_update`. It is filled in for you."""
     title: str | UnsetType | None = UNSET
+    """A short heading for the user. Leave it `UNSET` to keep the old value; None clears it."""
     updated_at: str | UnsetType | None = UNSET
+    """When the session was last used, as text like `2031-02-03T04:05:06Z`. Leave it `UNSET` to keep the old value;
+    None clears it.
+    """
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Leave it `UNSET` to
+    keep the old value; None clears it.
+    """
 
 
 class SessionListCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.list`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.list`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionMessage(Model, tag_field="sessionUpdate", tag="session_message", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_message`. A field left `UNSET` keeps its old value, and
-    None clears it.
+    """Creates or changes a message that one session sent to another, such as a parent's task for its child. A
+    variant of `SessionUpdate`.
     """
 
     session_update: ClassVar[Literal["session_message"]] = "session_message"
+    """Tells this variant from the others: `sessionUpdate` is always `session_message`. It is filled in for you."""
     message_id: MessageId
+    """Which message this is, or is part of. A different id means a different message."""
     sender_session_id: SessionId | UnsetType | None = UNSET
+    """The session that wrote the message. Leave it `UNSET` to keep the old value; None clears it."""
     recipient_session_id: SessionId | UnsetType | None = UNSET
+    """The session that the message went to. Leave it `UNSET` to keep the old value; None clears it."""
     sender_message_id: MessageId | UnsetType | None = UNSET
+    """The id that this message has in the history of the session that wrote it. Leave it `UNSET` to keep the old
+    value; None clears it.
+    """
     recipient_message_id: MessageId | UnsetType | None = UNSET
+    """The id that this message has in the history of the session that got it. Leave it `UNSET` to keep the old
+    value; None clears it.
+    """
     content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    """The whole message. It overwrites any chunks before it. Leave it `UNSET` to keep the old value; None clears it."""
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Leave it `UNSET` to
+    keep the old value; None clears it.
+    """
 
 
 class SessionMessageChunk(Model, tag_field="sessionUpdate", tag="session_message_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_message_chunk`."""
+    """The next piece of a message that one session is sending to another. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["session_message_chunk"]] = "session_message_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `session_message_chunk`. It is filled in for
+    you.
+    """
     message_id: MessageId
+    """Which message this is, or is part of. A different id means a different message."""
     content: ContentBlock
+    """The block to add to the end of the message."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionMessageCursorAnchor(CursorMessageAnchor, tag_field="type", tag="session_message", kw_only=True):
-    """The `CursorAnchor` whose `type` is `session_message`."""
+    """Puts a cursor next to a message between sessions. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["session_message"]] = "session_message"
+    """Tells this variant from the others: `type` is always `session_message`. It is filled in for you."""
 
 
 class SessionMode(Model, kw_only=True):
-    """Used in `SessionModeState.available_modes`."""
+    """A manner of working that the user can pick, such as planning only or editing freely."""
 
     id: SessionModeId
+    """What later messages call this one."""
     name: str
+    """The label that the user sees."""
     description: str | None = None
+    """A longer explanation for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionModeState(Model, kw_only=True):
-    """Used in `ForkSessionResponse.modes`, `LoadSessionResponse.modes`, `NewSessionResponse.modes` and elsewhere."""
+    """A session's modes, and which one is in force."""
 
     current_mode_id: SessionModeId
+    """The mode that is in force."""
     available_modes: list[SessionMode]
+    """Every mode that the user can pick."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionNotification(Model, kw_only=True):
-    """The params of `session/update`."""
+    """Carries one event of a session to the client. The params of `session/update`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     update: SessionUpdate
+    """What happened."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionOptionsCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.options`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.options`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionOptionsRequest(Model, kw_only=True):
-    """The params of `session/options`."""
+    """Previews a session's settings without opening it. The params of `session/options`."""
 
     cwd: str
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     additional_directories: list[str] = []
+    """Absolute paths of further folders to work in, beside `cwd`. The list is complete, so an empty one means none."""
     session_id: SessionId | None = None
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionOptionsResponse(Model, kw_only=True):
-    """The result of `session/options`."""
+    """The settings that a session would have if it were opened now. The result of `session/options`."""
 
     modes: SessionModeState | None = None
+    """The session's modes and the one in force. None if the agent has no modes."""
     config_options: Sequence[SessionConfigOption] | None = None
+    """All of the session's settings with their present values, not only those that changed."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionOtherElicitation(OpenModel):
-    """A form of the params of `elicitation/create`."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    form of the params of `elicitation/create`.
+    """
 
     message: str
+    """Tells the user what is being asked of them, and why."""
     mode: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     tool_call_id: ToolCallId | None = None
+    """Which tool call this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionReference(Model, tag_field="type", tag="session", kw_only=True):
-    """The `ToolCallContent` whose `type` is `session`."""
+    """Lets a tool call link to a second session, often a child that it started. It only affects display. A variant
+    of `ToolCallContent`.
+    """
 
     type: ClassVar[Literal["session"]] = "session"
+    """Tells this variant from the others: `type` is always `session`. It is filled in for you."""
     session_id: SessionId
+    """The session to link to."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionResumeCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.resume`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.resume`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionStatusCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.status`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.status`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionStatusRequest(Model, kw_only=True):
-    """The params of `session/status`."""
+    """Asks whether a session is loaded, and leaves it as it is. The params of `session/status`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionStatusResponse(Model, kw_only=True):
-    """The result of `session/status`."""
+    """Whether a session was loaded at the moment of asking. The result of `session/status`."""
 
     status: SessionStatus
+    """Whether the session is loaded. Read any value that you do not know as `saved`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionSystemPromptCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.system_prompt`."""
+    """Says that a client may give the model standing instructions."""
 
     mode: SessionSystemPromptModeCapabilities | None = None
+    """What else the agent can do with the instructions than add them to its own."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionSystemPromptModeCapabilities(Model, kw_only=True):
-    """Used in `SessionSystemPromptCapabilities.mode`."""
+    """What else an agent can do with a client's instructions than add them to its own."""
 
     override: SessionSystemPromptOverrideCapabilities | None = None
+    """Set if a client's instructions can take the place of the agent's own."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionSystemPromptOverrideCapabilities(Model, kw_only=True):
-    """Used in `SessionSystemPromptModeCapabilities.override`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `SessionSystemPromptModeCapabilities.override`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionTitleCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.title`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.title`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionUrlElicitation(ElicitationSessionScope, tag_field="mode", tag="url", kw_only=True):
-    """A form of the params of `elicitation/create`."""
+    """A page for the user to visit that belongs to a session. A form of the params of `elicitation/create`."""
 
     mode: ClassVar[Literal["url"]] = "url"
+    """Tells this variant from the others: `mode` is always `url`. It is filled in for you."""
     message: str
+    """Tells the user what is being asked of them, and why."""
     elicitation_id: ElicitationId
+    """Names the visit to a URL. `elicitation/complete` repeats it when the visit is over."""
     url: str
+    """The page to visit. Show the whole address, and open it only if the user agrees."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetProviderRequest(Model, kw_only=True):
-    """The params of `providers/set`."""
+    """Points a model provider at an endpoint, and forgets its earlier setup. The params of `providers/set`."""
 
     provider_id: ProviderId
+    """Which model provider this is about."""
     api_type: LlmProtocol
+    """The style of API that the endpoint speaks."""
     base_url: str
+    """The address that model calls go to."""
     headers: dict[str, str] = {}
+    """Headers to send with each call. They often hold credentials."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetProviderResponse(Model, kw_only=True):
-    """The result of `providers/set`."""
+    """An acknowledgement with no data. The result of `providers/set`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetSessionConfigOptionResponse(Model, kw_only=True):
-    """The result of `session/set_config_option`."""
+    """Every setting after a change, since changing one can affect others. The result of `session/set_config_option`."""
 
     config_options: Sequence[SessionConfigOption]
+    """All of the session's settings with their present values, not only those that changed."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetSessionModeRequest(Model, kw_only=True):
-    """The params of `session/set_mode`."""
+    """Switches a session to another of its modes. The params of `session/set_mode`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     mode_id: SessionModeId
+    """The mode to switch to, from those that the agent listed."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetSessionModeResponse(Model, kw_only=True):
-    """The result of `session/set_mode`."""
+    """An acknowledgement with no data. The result of `session/set_mode`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetSessionTitleRequest(Model, kw_only=True):
-    """The params of `session/set_title`."""
+    """Renames a session. The params of `session/set_title`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     title: str
+    """The name that the user wants. The agent may tidy it, or refuse it with -32602."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetSessionTitleResponse(Model, kw_only=True):
-    """The result of `session/set_title`."""
+    """The name that a session ended up with. The result of `session/set_title`."""
 
     title: str
+    """The name as it was saved. Show this one, since the agent may have tidied yours."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class StringMultiSelectItems(Model, tag_field="type", tag="string", kw_only=True):
-    """The `MultiSelectItems` whose `type` is `string`."""
+    """Choices that are shown as their own values. A variant of `MultiSelectItems`."""
 
     type: ClassVar[Literal["string"]] = "string"
+    """Tells this variant from the others: `type` is always `string`. It is filled in for you."""
     enum: list[str]
+    """The values to choose from, which are also their labels."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class StringPropertySchema(Model, tag_field="type", tag="string", kw_only=True):
-    """The `ElicitationPropertySchema` whose `type` is `string`."""
+    """A question in a form that takes text, or one choice from a menu if `enum` or `one_of` is given. A variant of
+    `ElicitationPropertySchema`.
+    """
 
     type: ClassVar[Literal["string"]] = "string"
+    """Tells this variant from the others: `type` is always `string`. It is filled in for you."""
     title: str | None = None
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     min_length: UInt32 | None = None
+    """The fewest characters that the answer may have."""
     max_length: UInt32 | None = None
+    """The most characters that the answer may have."""
     pattern: str | None = None
+    """A regular expression that the answer has to satisfy."""
     format: StringFormat | None = None
+    """A shape that the answer must have, such as a mail address."""
     default: str | None = None
+    """The answer that the form starts with."""
     enum: list[str] | None = None
+    """The values to choose from, which are also their labels."""
     one_of: list[EnumOption] | None = None
+    """The values to choose from, each with a label of its own."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SubagentCapabilities(Model, kw_only=True):
-    """Used in `ClientCapabilities.subagents`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `ClientCapabilities.subagents`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SubagentSessionCapabilities(Model, kw_only=True):
-    """Used in `SubagentUpdate.capabilities`."""
+    """What the client may do to one child session besides watch it."""
 
     cancel: SessionCancelCapabilities | None = None
+    """Set if the client may stop this now."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SubagentUpdate(Model, tag_field="sessionUpdate", tag="subagent_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `subagent_update`. A field left `UNSET` keeps its old value, and
-    None clears it.
-    """
+    """Announces or changes a child session. It is sent on the parent's session. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["subagent_update"]] = "subagent_update"
+    """Tells this variant from the others: `sessionUpdate` is always `subagent_update`. It is filled in for you."""
     session_id: SessionId
+    """The child's own id, which its updates will carry."""
     title: str | UnsetType | None = UNSET
+    """A short heading for the user. Leave it `UNSET` to keep the old value; None clears it."""
     description: str | UnsetType | None = UNSET
+    """What the child is for, in words for the user. Leave it `UNSET` to keep the old value; None clears it."""
     capabilities: SubagentSessionCapabilities | UnsetType | None = UNSET
+    """What the client may do to this now. A new value takes the place of the whole old one. Leave it `UNSET` to keep
+    the old value; None clears it.
+    """
     state: StateUpdate | UnsetType | None = UNSET
+    """Whether the child is working, waiting for the user or idle. Leave it `UNSET` to keep the old value; None
+    clears it.
+    """
     cwd: str | UnsetType | None = UNSET
+    """The child's folder, as an absolute path. Without a value it has its parent's. Leave it `UNSET` to keep the old
+    value; None clears it.
+    """
     additional_directories: list[str] | UnsetType | None = UNSET
+    """Absolute paths of the child's further folders. Without a value it has its parent's. Leave it `UNSET` to keep
+    the old value; None clears it.
+    """
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Leave it `UNSET` to
+    keep the old value; None clears it.
+    """
 
 
 class SystemPrompt(Model, kw_only=True):
-    """Used in `ForkSessionRequest.system_prompt`, `LoadSessionRequest.system_prompt`,
-    `NewSessionRequest.system_prompt` and elsewhere.
-    """
+    """Standing instructions for the model that come from the client."""
 
     mode: SystemPromptMode
+    """Whether they are added to what the agent tells its model, or take its place. An agent refuses a mode that it
+    lacks.
+    """
     content: Sequence[ContentBlock]
+    """The instructions, as one or more text blocks."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Terminal(Model, tag_field="type", tag="terminal", kw_only=True):
-    """The `ToolCallContent` whose `type` is `terminal`."""
+    """Shows the live output of one of the client's terminals inside a tool call. Send it before you release the
+    terminal. A variant of `ToolCallContent`.
+    """
 
     type: ClassVar[Literal["terminal"]] = "terminal"
+    """Tells this variant from the others: `type` is always `terminal`. It is filled in for you."""
     terminal_id: TerminalId
+    """Which terminal this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TerminalExitStatus(Model, kw_only=True):
-    """Used in `TerminalOutputResponse.exit_status`."""
+    """How a process ended."""
 
     exit_code: UInt32 | None = None
+    """The number that the process returned. None if it gave none, as when a signal ended it."""
     signal: str | None = None
+    """The name of what killed the process, such as `SIGTERM`. None if it ended by itself."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TerminalOutputRequest(Model, kw_only=True):
-    """The params of `terminal/output`."""
+    """Asks what a terminal's process has written so far, without waiting for it to end. The params of
+    `terminal/output`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     terminal_id: TerminalId
+    """Which terminal this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TerminalOutputResponse(Model, kw_only=True):
-    """The result of `terminal/output`."""
+    """What a terminal's process has written so far. The result of `terminal/output`."""
 
     output: str
+    """Everything that the process has written so far."""
     truncated: bool
+    """True if the oldest output was thrown away because of `output_byte_limit`."""
     exit_status: TerminalExitStatus | None = None
+    """How the process ended. It has no value while the process runs."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TextContent(Model, tag_field="type", tag="text", kw_only=True):
-    """The `ContentBlock` whose `type` is `text`."""
+    """A run of text, which clients usually render as Markdown. A variant of `ContentBlock`."""
 
     type: ClassVar[Literal["text"]] = "text"
+    """Tells this variant from the others: `type` is always `text`. It is filled in for you."""
     text: str
+    """The text itself."""
     annotations: Annotations | None = None
+    """Hints on who this block is for and how much it matters."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TextResourceContents(Model, kw_only=True):
-    """A form of `EmbeddedResourceResource`."""
+    """The text of a resource, with the URI that it came from. A variant of `EmbeddedResourceResource`."""
 
     text: str
+    """The text itself."""
     uri: str
+    """Where the contents come from, such as a `file://` address."""
     mime_type: str | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TitledMultiSelectItems(Model, kw_only=True):
-    """A form of `MultiSelectItems`."""
+    """Choices that each have a label apart from their value. A variant of `MultiSelectItems`."""
 
     any_of: list[EnumOption]
+    """The choices, each with its label."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class ToolCall(Model, tag_field="sessionUpdate", tag="tool_call", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `tool_call`."""
+    """Announces that the agent is using a tool. Report its progress with `ToolCallUpdate`. A variant of
+    `SessionUpdate`.
+    """
 
     session_update: ClassVar[Literal["tool_call"]] = "tool_call"
+    """Tells this variant from the others: `sessionUpdate` is always `tool_call`. It is filled in for you."""
     tool_call_id: ToolCallId
+    """Which tool call this is about."""
     title: str
+    """The line that heads the call on screen, such as `Read main.py`."""
     name: str | None = None
+    """What the model calls the tool, such as `read_file`."""
     kind: ToolKind | None = None
+    """What sort of work the tool does, which guides its icon."""
     status: ToolCallStatus | None = None
+    """How far the call has got."""
     content: Sequence[ToolCallContent] = []
+    """What to show of the tool's work, such as text, diffs or a terminal."""
     locations: list[ToolCallLocation] = []
+    """The places in files that the tool is working on."""
     raw_input: Any = None
+    """The tool's arguments as the model gave them, in any JSON shape."""
     raw_output: Any = None
+    """What the tool returned, in any JSON shape. Put what the user should see in `content`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ToolCallLocation(Model, kw_only=True):
-    """Used in `ToolCall.locations`, `ToolCallUpdateFields.locations`."""
+    """A place in a file that a tool is working on, so that an editor can jump there."""
 
     path: str
+    """Where the file is, as an absolute path."""
     line: UInt32 | None = None
+    """A line of the file, counted from 1."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ToolCallUpdateFields(Model, kw_only=True):
-    """The untagged form of `ToolCallUpdate`."""
+    """Changes a tool call that was announced before. A field that is None keeps its old value. The untagged form of
+    `ToolCallUpdate`.
+    """
 
     tool_call_id: ToolCallId
+    """Which tool call this is about."""
     kind: ToolKind | None = None
+    """What sort of work the tool does, which guides its icon."""
     status: ToolCallStatus | None = None
+    """How far the call has got."""
     title: str | None = None
+    """The line that heads the call on screen, such as `Read main.py`."""
     name: str | None = None
+    """What the model calls the tool, such as `read_file`."""
     content: Sequence[ToolCallContent] | None = None
+    """All that the call shows from now on. It does not add to the old list."""
     locations: list[ToolCallLocation] | None = None
+    """All the places that the tool is working on. It does not add to the old list."""
     raw_input: Any = None
+    """The tool's arguments as the model gave them, in any JSON shape."""
     raw_output: Any = None
+    """What the tool returned, in any JSON shape. Put what the user should see in `content`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ToolCallUpdate(ToolCallUpdateFields, tag_field="sessionUpdate", tag="tool_call_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `tool_call_update`."""
+    """Changes a tool call that was announced before. A field that is None keeps its old value. A variant of
+    `SessionUpdate`.
+    """
 
     session_update: ClassVar[Literal["tool_call_update"]] = "tool_call_update"
+    """Tells this variant from the others: `sessionUpdate` is always `tool_call_update`. It is filled in for you."""
 
 
 class UnarchiveSessionRequest(Model, kw_only=True):
-    """The params of `session/unarchive`."""
+    """Brings an archived session back into the usual list. The params of `session/unarchive`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class UnarchiveSessionResponse(Model, kw_only=True):
-    """The result of `session/unarchive`."""
+    """An acknowledgement with no data. The result of `session/unarchive`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class UnknownStateUpdate(Model, tag_field="state", tag="unknown", kw_only=True):
-    """The `StateUpdate` whose `state` is `unknown`."""
+    """The agent has lost sight of whether the session is working. A variant of `StateUpdate`."""
 
     state: ClassVar[Literal["unknown"]] = "unknown"
+    """Tells this variant from the others: `state` is always `unknown`. It is filled in for you."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class UnstructuredCommandInput(Model, kw_only=True):
-    """The schema's `UnstructuredCommandInput`."""
+    """Says that a slash command takes the rest of the line as free text."""
 
     hint: str
+    """Placeholder text that tells the user what to type after the command."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Usage(Model, kw_only=True):
-    """Used in `IdleStateUpdate.usage`, `PromptResponse.usage`."""
+    """Counts of the tokens that the model read and wrote."""
 
     total_tokens: UInt
+    """All the kinds of token added up."""
     input_tokens: UInt
+    """Tokens that the model read."""
     output_tokens: UInt
+    """Tokens that the model wrote."""
     thought_tokens: UInt | None = None
+    """Tokens that the model spent on reasoning."""
     cached_read_tokens: UInt | None = None
+    """Tokens that came from the provider's prompt cache."""
     cached_write_tokens: UInt | None = None
+    """Tokens that went into the provider's prompt cache."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class UsageUpdate(Model, tag_field="sessionUpdate", tag="usage_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `usage_update`."""
+    """How full the model's context is, and what the session has spent. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["usage_update"]] = "usage_update"
+    """Tells this variant from the others: `sessionUpdate` is always `usage_update`. It is filled in for you."""
     used: UInt
+    """How many tokens the model's context holds now."""
     size: UInt
+    """How many tokens the model's context can hold."""
     cost: Cost | None = None
+    """What the session has spent since it began."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class UserMessageChunk(ContentChunk, tag_field="sessionUpdate", tag="user_message_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `user_message_chunk`."""
+    """The next piece of something that the user said, as when history is replayed. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["user_message_chunk"]] = "user_message_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `user_message_chunk`. It is filled in for you."""
 
 
 class UserMessageCursorAnchor(CursorMessageAnchor, tag_field="type", tag="user_message", kw_only=True):
-    """The `CursorAnchor` whose `type` is `user_message`."""
+    """Puts a cursor next to something that the user said. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["user_message"]] = "user_message"
+    """Tells this variant from the others: `type` is always `user_message`. It is filled in for you."""
 
 
 class ValueIdInitialSessionConfigOption(Model, kw_only=True):
-    """A form of `InitialSessionConfigOption`."""
+    """Which choice one setting should have when a session opens. A variant of `InitialSessionConfigOption`."""
 
     config_id: SessionConfigId
+    """The id of the setting."""
     value: SessionConfigValueId
+    """The value to give the setting."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class ValueIdSetSessionConfigOptionRequest(Model, kw_only=True):
-    """A form of the params of `session/set_config_option`."""
+    """Picks one of the choices of a session's setting. A form of the params of `session/set_config_option`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     config_id: SessionConfigId
+    """The id of the setting."""
     value: SessionConfigValueId
+    """The value to give the setting."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class WaitForTerminalExitRequest(Model, kw_only=True):
-    """The params of `terminal/wait_for_exit`."""
+    """Gets its answer only when a terminal's process has ended. The params of `terminal/wait_for_exit`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     terminal_id: TerminalId
+    """Which terminal this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class WaitForTerminalExitResponse(Model, kw_only=True):
-    """The result of `terminal/wait_for_exit`."""
+    """How a process ended. The result of `terminal/wait_for_exit`."""
 
     exit_code: UInt32 | None = None
+    """The number that the process returned. None if it gave none, as when a signal ended it."""
     signal: str | None = None
+    """The name of what killed the process, such as `SIGTERM`. None if it ended by itself."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class WriteTextFileRequest(Model, kw_only=True):
-    """The params of `fs/write_text_file`."""
+    """Has the client save a file, so that its editor sees the change. The params of `fs/write_text_file`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     path: str
+    """Where the file is, as an absolute path."""
     content: str
+    """All that the file will hold."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class WriteTextFileResponse(Model, kw_only=True):
-    """The result of `fs/write_text_file`."""
+    """An acknowledgement with no data. The result of `fs/write_text_file`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 if not TYPE_CHECKING:

@@ -85,27 +85,43 @@ class AgentCaller(Caller[InitializeResponse]):
     async def auth_login(self, *, method_id: AuthMethodId, meta: dict[str, Any] | None = None) -> LoginAuthResponse:
         """Sign in by one of the methods that the agent listed.
 
-        `auth/login`: a request, client to agent. Needs `authMethods/type!=terminal/methodId=$methodId`.
+        `auth/login`: a request, client to agent.
+
+        - It needs a sign-in method with this id that does not run in a terminal.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
+
+        Args:
+            method_id: The id of one of the ways to sign in that `initialize` lists.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.AUTH_LOGIN, LoginAuthRequest(method_id=method_id, meta=meta))
 
     async def auth_logout(self, *, meta: dict[str, Any] | None = None) -> LogoutAuthResponse:
         """Sign out.
 
-        `auth/logout`: a request, client to agent. Needs `authMethods`.
+        `auth/logout`: a request, client to agent.
+
+        - It needs at least one sign-in method.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.AUTH_LOGOUT, LogoutAuthRequest(meta=meta))
 
     async def auth_status(self, *, meta: dict[str, Any] | None = None) -> AuthStatusResponse:
         """Ask whether the user is signed in, changing nothing.
 
-        `auth/status`: a request, client to agent. Needs `capabilities/auth/status`.
+        `auth/status`: a request, client to agent.
+
+        - It needs capabilities.auth.status.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.AUTH_STATUS, AuthStatusRequest(meta=meta))
 
@@ -121,7 +137,15 @@ class AgentCaller(Caller[InitializeResponse]):
 
         `initialize`: a request, client to agent.
 
+        - In the result, a sign-in method that runs in a terminal needs capabilities.auth.terminal.
+
         https://agentclientprotocol.com/protocol/v2/draft/initialization
+
+        Args:
+            protocol_version: The newest major version of ACP that the client speaks.
+            info: Which program is sending this.
+            capabilities: The optional features that the client offers.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.INITIALIZE,
@@ -131,18 +155,30 @@ class AgentCaller(Caller[InitializeResponse]):
     async def session_cancel(self, *, session_id: SessionId, meta: dict[str, Any] | None = None) -> None:
         """Stop a session's current work.
 
-        `session/cancel`: a notification, client to agent. Needs `capabilities/session`.
+        `session/cancel`: a notification, client to agent.
+
+        - It needs capabilities.session.
 
         https://agentclientprotocol.com/protocol/v2/draft/cancellation
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(methods.SESSION_CANCEL, CancelSessionNotification(session_id=session_id, meta=meta))
 
     async def session_close(self, *, session_id: SessionId, meta: dict[str, Any] | None = None) -> CloseSessionResponse:
         """Stop a session's work and free what it holds.
 
-        `session/close`: a request, client to agent. Needs `capabilities/session`.
+        `session/close`: a request, client to agent.
+
+        - It needs capabilities.session.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_CLOSE, CloseSessionRequest(session_id=session_id, meta=meta))
 
@@ -151,9 +187,15 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> DeleteSessionResponse:
         """Remove a stored session.
 
-        `session/delete`: a request, client to agent. Needs `capabilities/session/delete`.
+        `session/delete`: a request, client to agent.
+
+        - It needs capabilities.session.delete.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_DELETE, DeleteSessionRequest(session_id=session_id, meta=meta))
 
@@ -166,9 +208,16 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ListSessionsResponse:
         """List stored sessions, a page at a time.
 
-        `session/list`: a request, client to agent. Needs `capabilities/session`.
+        `session/list`: a request, client to agent.
+
+        - It needs capabilities.session.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
+
+        Args:
+            cwd: List only the sessions of this folder, given as an absolute path. None lists all.
+            cursor: The `next_cursor` of the page before. None asks for the first page.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_LIST, ListSessionsRequest(cwd=cwd, cursor=cursor, meta=meta))
 
@@ -183,9 +232,24 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> NewSessionResponse:
         """Start a session in a working directory.
 
-        `session/new`: a request, client to agent. Needs `capabilities/session`.
+        `session/new`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
+        - A system prompt needs capabilities.session.systemPrompt.
+        - A system prompt that overrides the agent's own needs capabilities.session.systemPrompt.mode.override.
+        - An MCP server over stdio needs capabilities.session.mcp.stdio.
+        - An MCP server over HTTP needs capabilities.session.mcp.http.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
+
+        Args:
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_NEW,
@@ -208,9 +272,22 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> PromptResponse:
         """Add a user message to a session. Updates report the work that follows.
 
-        `session/prompt`: a request, client to agent. Needs `capabilities/session`.
+        `session/prompt`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - An image in a prompt needs capabilities.session.prompt.image.
+        - Audio in a prompt needs capabilities.session.prompt.audio.
+        - An embedded resource in a prompt needs capabilities.session.prompt.embeddedContext.
 
         https://agentclientprotocol.com/protocol/v2/draft/prompt-lifecycle
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            prompt: What the user says, in order. Text and links are always allowed; other blocks need a
+                capability. Its length is at least 1.
+            idempotency_key: Send the same key when you retry this prompt, and the agent will not run it twice.
+                None gives no such protection.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_PROMPT,
@@ -230,9 +307,26 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ResumeSessionResponse:
         """Reopen a stored session, and replay its history if asked.
 
-        `session/resume`: a request, client to agent. Needs `capabilities/session`.
+        `session/resume`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
+        - A system prompt needs capabilities.session.systemPrompt.
+        - A system prompt that overrides the agent's own needs capabilities.session.systemPrompt.mode.override.
+        - An MCP server over stdio needs capabilities.session.mcp.stdio.
+        - An MCP server over HTTP needs capabilities.session.mcp.http.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            replay_from: The first point of the history to send again. None sends no history.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_RESUME,
@@ -253,6 +347,9 @@ class AgentCaller(Caller[InitializeResponse]):
         `session/set_config_option`: a request, client to agent.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-config-options
+
+        Args:
+            params: Changes one of a session's settings.
         """
         return await self._call(methods.SESSION_SET_CONFIG_OPTION, params)
 
@@ -261,9 +358,16 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> SetSessionTitleResponse:
         """Rename a session.
 
-        `session/set_title`: a request, client to agent. Needs `capabilities/session/title`.
+        `session/set_title`: a request, client to agent.
+
+        - It needs capabilities.session.title.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-titles
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            title: The name that the user wants. The agent may tidy it, or refuse it with -32602.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_SET_TITLE, SetSessionTitleRequest(session_id=session_id, title=title, meta=meta)
@@ -277,6 +381,11 @@ class AgentCaller(Caller[InitializeResponse]):
         `terminal/cancel`: a request, client to agent.
 
         https://agentclientprotocol.com/protocol/v2/draft/cancellation
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            terminal_id: Which terminal this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_CANCEL, CancelTerminalRequest(session_id=session_id, terminal_id=terminal_id, meta=meta)
@@ -290,6 +399,11 @@ class AgentCaller(Caller[InitializeResponse]):
         `tool_call/cancel`: a request, client to agent.
 
         https://agentclientprotocol.com/protocol/v2/draft/cancellation
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            tool_call_id: Which tool call this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TOOL_CALL_CANCEL, CancelToolCallRequest(session_id=session_id, tool_call_id=tool_call_id, meta=meta)
@@ -307,6 +421,11 @@ class ClientCaller(Caller[InitializeRequest]):
         `auth/status_update`: a notification, agent to client.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
+
+        Args:
+            state: Whether the user must sign in before a session can open.
+            accounts: The identities and keys that the agent knows, for the user to look at.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.AUTH_STATUS_UPDATE, AuthStatusUpdateNotification(state=state, accounts=accounts or [], meta=meta)
@@ -318,6 +437,10 @@ class ClientCaller(Caller[InitializeRequest]):
         `elicitation/complete`: a notification, agent to client.
 
         https://agentclientprotocol.com/protocol/v2/draft/elicitation
+
+        Args:
+            elicitation_id: Names the visit to a URL. `elicitation/complete` repeats it when the visit is over.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.ELICITATION_COMPLETE, CompleteElicitationNotification(elicitation_id=elicitation_id, meta=meta)
@@ -326,9 +449,16 @@ class ClientCaller(Caller[InitializeRequest]):
     async def elicitation_create(self, params: CreateElicitationRequest) -> CreateElicitationResponse:
         """Ask the user for input, through a form or at a URL.
 
-        `elicitation/create`: a request, agent to client. Needs `capabilities/elicitation`.
+        `elicitation/create`: a request, agent to client.
+
+        - It needs capabilities.elicitation.
+        - A question in a form needs capabilities.elicitation.form.
+        - A question at a URL needs capabilities.elicitation.url.
 
         https://agentclientprotocol.com/protocol/v2/draft/elicitation
+
+        Args:
+            params: A question for the user, answered in a form or at a URL.
         """
         return await self._call(methods.ELICITATION_CREATE, params)
 
@@ -347,6 +477,14 @@ class ClientCaller(Caller[InitializeRequest]):
         `session/request_permission`: a request, agent to client.
 
         https://agentclientprotocol.com/protocol/v2/draft/tool-calls
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            title: The question, in plain text. It does not rename the tool call.
+            options: The buttons to offer, in order. Its length is at least 1.
+            description: A longer explanation for the user.
+            subject: The tool call or command that needs approval, if there is one to show.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_REQUEST_PERMISSION,
@@ -363,6 +501,11 @@ class ClientCaller(Caller[InitializeRequest]):
         `session/update`: a notification, agent to client.
 
         https://agentclientprotocol.com/protocol/v2/draft/prompt-lifecycle
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            update: What happened.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.SESSION_UPDATE, UpdateSessionNotification(session_id=session_id, update=update, meta=meta)
@@ -399,7 +542,9 @@ class Agent(Handler[ClientCaller]):
     async def auth_login(self, params: LoginAuthRequest, /) -> LoginAuthResponse | None:
         """Sign in by one of the methods that the agent listed.
 
-        `auth/login`: a request, client to agent. Needs `authMethods/type!=terminal/methodId=$methodId`.
+        `auth/login`: a request, client to agent.
+
+        - It needs a sign-in method with this id that does not run in a terminal.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
         """
@@ -409,7 +554,9 @@ class Agent(Handler[ClientCaller]):
     async def auth_logout(self, params: LogoutAuthRequest, /) -> LogoutAuthResponse | None:
         """Sign out.
 
-        `auth/logout`: a request, client to agent. Needs `authMethods`.
+        `auth/logout`: a request, client to agent.
+
+        - It needs at least one sign-in method.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
         """
@@ -419,7 +566,9 @@ class Agent(Handler[ClientCaller]):
     async def auth_status(self, params: AuthStatusRequest, /) -> AuthStatusResponse:
         """Ask whether the user is signed in, changing nothing.
 
-        `auth/status`: a request, client to agent. Needs `capabilities/auth/status`.
+        `auth/status`: a request, client to agent.
+
+        - It needs capabilities.auth.status.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
         """
@@ -431,6 +580,8 @@ class Agent(Handler[ClientCaller]):
 
         `initialize`: a request, client to agent.
 
+        - In the result, a sign-in method that runs in a terminal needs capabilities.auth.terminal.
+
         https://agentclientprotocol.com/protocol/v2/draft/initialization
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
@@ -439,7 +590,9 @@ class Agent(Handler[ClientCaller]):
     async def session_cancel(self, params: CancelSessionNotification, /) -> None:
         """Stop a session's current work.
 
-        `session/cancel`: a notification, client to agent. Needs `capabilities/session`.
+        `session/cancel`: a notification, client to agent.
+
+        - It needs capabilities.session.
 
         https://agentclientprotocol.com/protocol/v2/draft/cancellation
         """
@@ -448,7 +601,9 @@ class Agent(Handler[ClientCaller]):
     async def session_close(self, params: CloseSessionRequest, /) -> CloseSessionResponse | None:
         """Stop a session's work and free what it holds.
 
-        `session/close`: a request, client to agent. Needs `capabilities/session`.
+        `session/close`: a request, client to agent.
+
+        - It needs capabilities.session.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
         """
@@ -458,7 +613,9 @@ class Agent(Handler[ClientCaller]):
     async def session_delete(self, params: DeleteSessionRequest, /) -> DeleteSessionResponse | None:
         """Remove a stored session.
 
-        `session/delete`: a request, client to agent. Needs `capabilities/session/delete`.
+        `session/delete`: a request, client to agent.
+
+        - It needs capabilities.session.delete.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
         """
@@ -468,7 +625,9 @@ class Agent(Handler[ClientCaller]):
     async def session_list(self, params: ListSessionsRequest, /) -> ListSessionsResponse:
         """List stored sessions, a page at a time.
 
-        `session/list`: a request, client to agent. Needs `capabilities/session`.
+        `session/list`: a request, client to agent.
+
+        - It needs capabilities.session.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
         """
@@ -478,7 +637,14 @@ class Agent(Handler[ClientCaller]):
     async def session_new(self, params: NewSessionRequest, /) -> NewSessionResponse:
         """Start a session in a working directory.
 
-        `session/new`: a request, client to agent. Needs `capabilities/session`.
+        `session/new`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
+        - A system prompt needs capabilities.session.systemPrompt.
+        - A system prompt that overrides the agent's own needs capabilities.session.systemPrompt.mode.override.
+        - An MCP server over stdio needs capabilities.session.mcp.stdio.
+        - An MCP server over HTTP needs capabilities.session.mcp.http.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
         """
@@ -488,7 +654,12 @@ class Agent(Handler[ClientCaller]):
     async def session_prompt(self, params: PromptRequest, /) -> PromptResponse:
         """Add a user message to a session. Updates report the work that follows.
 
-        `session/prompt`: a request, client to agent. Needs `capabilities/session`.
+        `session/prompt`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - An image in a prompt needs capabilities.session.prompt.image.
+        - Audio in a prompt needs capabilities.session.prompt.audio.
+        - An embedded resource in a prompt needs capabilities.session.prompt.embeddedContext.
 
         https://agentclientprotocol.com/protocol/v2/draft/prompt-lifecycle
         """
@@ -498,7 +669,14 @@ class Agent(Handler[ClientCaller]):
     async def session_resume(self, params: ResumeSessionRequest, /) -> ResumeSessionResponse | None:
         """Reopen a stored session, and replay its history if asked.
 
-        `session/resume`: a request, client to agent. Needs `capabilities/session`.
+        `session/resume`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
+        - A system prompt needs capabilities.session.systemPrompt.
+        - A system prompt that overrides the agent's own needs capabilities.session.systemPrompt.mode.override.
+        - An MCP server over stdio needs capabilities.session.mcp.stdio.
+        - An MCP server over HTTP needs capabilities.session.mcp.http.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
         """
@@ -520,7 +698,9 @@ class Agent(Handler[ClientCaller]):
     async def session_set_title(self, params: SetSessionTitleRequest, /) -> SetSessionTitleResponse:
         """Rename a session.
 
-        `session/set_title`: a request, client to agent. Needs `capabilities/session/title`.
+        `session/set_title`: a request, client to agent.
+
+        - It needs capabilities.session.title.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-titles
         """
@@ -585,7 +765,11 @@ class Client(Handler[AgentCaller]):
     async def elicitation_create(self, params: CreateElicitationRequest, /) -> CreateElicitationResponse:
         """Ask the user for input, through a form or at a URL.
 
-        `elicitation/create`: a request, agent to client. Needs `capabilities/elicitation`.
+        `elicitation/create`: a request, agent to client.
+
+        - It needs capabilities.elicitation.
+        - A question in a form needs capabilities.elicitation.form.
+        - A question at a URL needs capabilities.elicitation.url.
 
         https://agentclientprotocol.com/protocol/v2/draft/elicitation
         """
@@ -628,7 +812,14 @@ def offer(
     capabilities: ClientCapabilities = DEFAULT_CLIENT_CAPABILITIES,
     meta: dict[str, Any] | None = None,
 ) -> Offer[AgentCaller]:
-    """A client and its half of `initialize` in ACP v2, for `acpgen.rpc.negotiate`."""
+    """A client and its half of `initialize` in ACP v2, for `acpgen.rpc.negotiate`.
+
+    Args:
+        info: Which program is sending this.
+        capabilities: The optional features that the client offers.
+        meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
+        client: Handles what the agent sends. None handles nothing.
+    """
     return Offer(
         client or Client(),
         methods.INITIALIZE,

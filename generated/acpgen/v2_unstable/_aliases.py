@@ -143,76 +143,206 @@ from ._structs import (
 )
 
 AbsolutePath: TypeAlias = str
+"""A full path, written as the agent's own operating system writes it. That may differ from the client's."""
+
 AuthMethodId: TypeAlias = str
+"""Names one of the ways to sign in that an agent listed."""
+
 AuthState: TypeAlias = Literal["authenticated", "unauthenticated", "not_required", "unknown"] | str
+"""Where the user stands with signing in. Read any value that you do not know as `unknown`."""
+
 CompactionId: TypeAlias = str
+"""Names one compaction. The agent chooses it, and never reuses it in a session."""
+
 CompactionStatus: TypeAlias = Literal["in_progress", "completed", "failed", "cancelled"] | str
+"""How far a compaction has got."""
+
 CursorAnchorPosition: TypeAlias = Literal["before", "after"] | str
+"""Whether a cursor comes ahead of its anchor or behind it."""
+
 CursorId: TypeAlias = str
+"""Names one cursor. The agent chooses it."""
+
 DiffFileType: TypeAlias = Literal["text", "binary", "directory", "symlink"] | str
+"""What sort of thing a changed path holds."""
+
 DiffPatchFormat: TypeAlias = Literal["git_patch"] | str
+"""The syntax of a patch. `git_patch` is what `git diff` prints."""
+
 ElicitationContentValue: TypeAlias = Any
+"""The answer to one question in a form."""
+
 ElicitationId: TypeAlias = str
+"""Names one visit to a URL, so that the agent can later say that it is over."""
+
 ElicitationSchemaType: TypeAlias = Literal["object"]
+"""The JSON Schema type of a whole form."""
+
 ErrorAgentResponseId: TypeAlias = int | str
+"""Says which request failed."""
+
 ErrorClientResponseId: TypeAlias = int | str
+"""Says which request failed."""
+
 ErrorCode: TypeAlias = (
     Literal[-32700, -32600, -32601, -32602, -32603, -32800, -32000, -32002, -32022, -32003, -32004] | Int32
 )
+"""The class of a failure. `acpgen.rpc.Code` names the usual ones, and any other integer may appear."""
+
 ErrorData: TypeAlias = Any
+"""Details of a failure for programs to read. Its shape depends on the error's code."""
+
 ErrorProxyResponseId: TypeAlias = int | str
+"""Says which request failed."""
+
 ExtNotification: TypeAlias = Any
+"""The params of a notification that ACP does not define. Any JSON is allowed."""
+
 ExtRequest: TypeAlias = Any
+"""The params of a request that ACP does not define. Any JSON is allowed."""
+
 ExtResponse: TypeAlias = Any
+"""The result of a request that ACP does not define. Any JSON is allowed."""
+
 IconTheme: TypeAlias = Literal["light", "dark"] | str
+"""The background that an icon suits."""
+
 IdempotencyKey: TypeAlias = Annotated[str, Meta(min_length=1, max_length=255)]
+"""A client's own token for one prompt, which makes it safe to send that prompt again. Case matters."""
+
 LlmProtocol: TypeAlias = Literal["anthropic", "openai", "azure", "vertex", "bedrock"] | str
+"""The style of API that a model provider speaks."""
+
 McpRequestId: TypeAlias = str
+"""Names one MCP request that is being carried over this connection."""
+
 McpServerAcpId: TypeAlias = str
+"""Names an MCP server that is reached through this connection."""
+
 MediaType: TypeAlias = str
+"""A MIME type, such as `image/png`."""
+
 MessageId: TypeAlias = str
+"""Names one message of a session. Its chunks and later edits all carry it."""
+
 NoticeSeverity: TypeAlias = Literal["info", "warning", "error"] | str
+"""How loudly to show a notice."""
+
 PermissionOptionId: TypeAlias = str
+"""Names one button of a permission prompt."""
+
 PermissionOptionKind: TypeAlias = Literal["allow_once", "allow_always", "reject_once", "reject_always"] | str
+"""What a button of a permission prompt means. Only `allow_once` and `allow_always` are consent."""
+
 PlanEntryPriority: TypeAlias = Literal["high", "medium", "low"] | str
+"""How much a step matters beside the others."""
+
 PlanEntryStatus: TypeAlias = Literal["pending", "in_progress", "completed", "cancelled"] | str
+"""How far a step has got."""
+
 PlanId: TypeAlias = str
+"""Names one of a session's plans."""
+
 ProtocolVersion: TypeAlias = UInt16
+"""A major version of ACP. Features that break nothing come as capabilities, and leave it alone."""
+
 ProviderId: TypeAlias = str
+"""Names one of the agent's model providers."""
+
 ProxySuccessorResponse: TypeAlias = Any
+"""Whatever the wrapped request returned."""
+
 QuotaMeterId: TypeAlias = str
+"""Names one gauge of an allowance."""
+
 QuotaMeterStatus: TypeAlias = Literal["ok", "warning", "exceeded"] | str
+"""Whether a gauge is fine, nearly full or over."""
+
 QuotaPoolId: TypeAlias = str
+"""Names one allowance."""
+
 QuotaPoolState: TypeAlias = Literal["available", "exhausted", "unavailable"] | str
+"""Whether anything can be drawn from an allowance."""
+
 RequestId: TypeAlias = int | str
+"""Pairs a JSON-RPC response with its request. `acpgen.rpc.request_id()` gives it inside a handler."""
+
 Role: TypeAlias = Literal["assistant", "user"] | str
+"""A party to the conversation: the person or the model."""
+
 SessionArchiveFilter: TypeAlias = Literal["exclude", "include", "only"] | str
+"""Whether a list leaves archived sessions out, mixes them in, or has nothing else."""
+
 SessionConfigGroupId: TypeAlias = str
+"""Names one heading in a setting's menu."""
+
 SessionConfigId: TypeAlias = str
+"""Names one of a session's settings."""
+
 SessionConfigOptionCategory: TypeAlias = Literal["mode", "model", "model_config", "speed", "thought_level"] | str
+"""What a setting controls, so that a client can give it a fitting place or shortcut."""
+
 SessionConfigValueId: TypeAlias = str
+"""Names one choice in a setting's menu."""
+
 SessionId: TypeAlias = str
+"""Names one conversation. The agent chooses it, and a client reads no meaning into it."""
+
 SessionListCursor: TypeAlias = str
+"""A bookmark in the list of sessions. Pass it back unchanged; even an empty string is one."""
+
 SessionStatus: TypeAlias = Literal["open", "saved"] | str
+"""`open` if a session is loaded, and `saved` if it is only stored."""
+
 StopReason: TypeAlias = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled", "error"] | str
+"""Why a turn ended: it finished, ran into a limit on tokens or model calls, was refused, or was stopped."""
+
 StringFormat: TypeAlias = Literal["email", "uri", "date", "date-time"] | str
+"""A well-known shape of text that a form can ask for."""
+
 SystemPromptMode: TypeAlias = Literal["append", "override"] | str
+"""Whether a client's instructions follow the agent's own (`append`) or take their place (`override`)."""
+
 TerminalId: TypeAlias = str
+"""Names one terminal of a session."""
+
 ToolCallId: TypeAlias = str
+"""Names one use of a tool. The agent chooses it, and never reuses it in a session."""
+
 ToolCallStatus: TypeAlias = Literal["pending", "in_progress", "paused", "completed", "failed", "cancelled"] | str
+"""How far a tool call has got. `pending` means that it has not begun, perhaps for want of approval."""
+
 ToolKind: TypeAlias = (
     Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"] | str
 )
+"""What sort of work a tool does. It guides the icon, and is no promise of what the tool can touch."""
+
 AgentResponse: TypeAlias = ResultAgentResponse | ErrorAgentResponse
+"""The JSON-RPC envelope of an agent's answer. The runtime builds it for you."""
+
 AuthMethod: TypeAlias = AuthMethodTerminal | AuthMethodAgent | OtherAuthMethod
+"""One way to sign in, as listed in the result of `initialize`."""
+
 AvailableCommand: TypeAlias = Command | Skill | OtherAvailableCommand
+"""Something that the user can run by typing `/` and its name in a prompt."""
+
 AvailableCommandInput: TypeAlias = TextCommandInput | OtherAvailableCommandInput
+"""What a slash command expects after its name."""
+
 BackgroundWork: TypeAlias = BackgroundTerminal | BackgroundToolCall | BackgroundSubagent | OtherBackgroundWork
+"""Points to something that runs on without holding up the session. Announce the thing itself first."""
+
 ClientResponse: TypeAlias = ResultClientResponse | ErrorClientResponse
+"""The JSON-RPC envelope of a client's answer. The runtime builds it for you."""
+
 ContentBlock: TypeAlias = (
     TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource | SkillReference | OtherContentBlock
 )
+"""One part of a prompt, a message or a tool's output: text, media, a link or an attached resource."""
+
 ElicitationFormMode: TypeAlias = SessionFormElicitation | RequestFormElicitation
+"""A question that the client shows as a form."""
+
 CreateElicitationRequest: TypeAlias = (
     SessionFormElicitation
     | RequestFormElicitation
@@ -221,10 +351,16 @@ CreateElicitationRequest: TypeAlias = (
     | SessionOtherElicitation
     | RequestOtherElicitation
 )
+"""A question for the user, answered in a form or at a URL."""
+
 ElicitationUrlMode: TypeAlias = SessionUrlElicitation | RequestUrlElicitation
+"""A question that the user answers on a web page, out of the client's sight."""
+
 CreateElicitationResponse: TypeAlias = (
     ElicitationAcceptAction | ElicitationDeclineAction | ElicitationCancelAction | OtherElicitationAction
 )
+"""What the user did with a question. Only `ElicitationAcceptAction` is a yes."""
+
 CursorAnchor: TypeAlias = (
     UserMessageCursorAnchor
     | AgentMessageCursorAnchor
@@ -234,9 +370,13 @@ CursorAnchor: TypeAlias = (
     | CursorCompactionAnchor
     | OtherCursorAnchor
 )
+"""The message, tool call or compaction that a cursor stands next to."""
+
 DiffChange: TypeAlias = (
     AddDiffChange | DeleteDiffChange | ModifyDiffChange | MoveDiffChange | CopyDiffChange | OtherDiffChange
 )
+"""What happened to one file in a `Diff`."""
+
 ElicitationPropertySchema: TypeAlias = (
     StringPropertySchema
     | NumberPropertySchema
@@ -245,34 +385,70 @@ ElicitationPropertySchema: TypeAlias = (
     | MultiSelectPropertySchema
     | OtherElicitationPropertySchema
 )
+"""One question in a form."""
+
 EmbeddedResourceResource: TypeAlias = TextResourceContents | BlobResourceContents
+"""What an attachment holds: text or bytes."""
+
 InitialSessionConfigOption: TypeAlias = (
     IdInitialSessionConfigOption | BooleanInitialSessionConfigOption | OtherInitialSessionConfigOption
 )
+"""The value that one setting should have when a session opens."""
+
 InitializeProxyRequest: TypeAlias = InitializeRequest
+"""A conductor's opening message to a component that is to act as a proxy."""
+
 InitializeProxyResponse: TypeAlias = InitializeResponse
+"""A proxy's answer to its conductor's opening message."""
+
 McpServer: TypeAlias = McpServerHttp | McpServerAcp | McpServerStdio | OtherMcpServer
+"""A Model Context Protocol server whose tools the client wants the agent to have."""
+
 MessageMcpResponse: TypeAlias = ResultMessageMcpResponse | ErrorMessageMcpResponse
+"""What the MCP server answered."""
+
 MultiSelectItems: TypeAlias = StringMultiSelectItems | OtherMultiSelectItems | TitledMultiSelectItems
+"""The choices of a question that takes several answers."""
+
 PlanUpdateContent: TypeAlias = PlanItems | PlanMarkdown | OtherPlanUpdateContent
+"""A whole plan, with its id."""
+
 ProxyNotificationParams: TypeAlias = ProxySuccessorNotification
+"""The params of any notification between a proxy and its conductor."""
+
 ProxyRequestParams: TypeAlias = InitializeRequest | ProxySuccessorRequest
+"""The params of any request between a proxy and its conductor."""
+
 ProxyResponse: TypeAlias = ResultProxyResponse | ErrorProxyResponse
+"""The JSON-RPC envelope of an answer between a proxy and its conductor."""
+
 ReplayFrom: TypeAlias = ReplayFromStart | OtherReplayFrom
+"""The first point of a session's history that the client wants to be sent again."""
+
 RequestPermissionOutcome: TypeAlias = (
     CancelledPermissionOutcome | SelectedPermissionOutcome | OtherRequestPermissionOutcome
 )
+"""How a permission prompt ended. Only a selected option of an allowing kind is consent."""
+
 RequestPermissionSubject: TypeAlias = (
     ToolCallPermissionSubject | CommandPermissionSubject | OtherRequestPermissionSubject
 )
+"""What a permission prompt is about."""
+
 SessionConfigOption: TypeAlias = SessionConfigSelect | SessionConfigBoolean | OtherSessionConfigOption
+"""A setting that the user can change for a session, such as the model, with its present value."""
+
 SessionConfigSelectOptions: TypeAlias = (
     Annotated[list[SessionConfigSelectOption], Meta(min_length=1)]
     | Annotated[list[SessionConfigSelectGroup], Meta(min_length=1)]
 )
+"""A setting's menu: all plain choices, or all groups, and never a mix."""
+
 StateUpdate: TypeAlias = (
     RunningStateUpdate | IdleStateUpdate | RequiresActionStateUpdate | UnknownStateUpdate | OtherStateUpdate
 )
+"""Whether a session is working, waiting for the user or idle. Each one stands alone, and supersedes the last."""
+
 SessionUpdate: TypeAlias = (
     UserMessageChunk
     | UserMessage
@@ -306,9 +482,13 @@ SessionUpdate: TypeAlias = (
     | SessionMessageChunk
     | OtherSessionUpdate
 )
+"""One event in a session: a piece of a message, a tool call, a plan, a changed setting and so on."""
+
 SetSessionConfigOptionRequest: TypeAlias = (
     IdSetSessionConfigOptionRequest | BooleanSetSessionConfigOptionRequest | OtherSetSessionConfigOptionRequest
 )
+"""Changes one of a session's settings."""
+
 StateUpdateFields: TypeAlias = (
     RunningStateUpdateFields
     | IdleStateUpdateFields
@@ -316,4 +496,7 @@ StateUpdateFields: TypeAlias = (
     | UnknownStateUpdateFields
     | OtherStateUpdateFields
 )
+"""Whether a session is working, waiting for the user or idle. Each one stands alone, and supersedes the last."""
+
 ToolCallContent: TypeAlias = Content | Diff | Terminal | SessionReference | OtherToolCallContent
+"""One thing that a tool call shows, such as text, a diff or a terminal."""

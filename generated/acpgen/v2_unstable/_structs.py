@@ -103,2293 +103,3363 @@ if TYPE_CHECKING:
 
 
 class DiffPathChange(Model, kw_only=True):
-    """The untagged form of `AddDiffChange`, `DeleteDiffChange`, `ModifyDiffChange`."""
+    """A change that involves a single path. The untagged form of `AddDiffChange`, `DeleteDiffChange`,
+    `ModifyDiffChange`.
+    """
 
     path: AbsolutePath
+    """Where the file is, as an absolute path."""
 
 
 class AddDiffChange(DiffPathChange, tag_field="operation", tag="add", kw_only=True):
-    """The `DiffChange` whose `operation` is `add`."""
+    """The path did not exist before. A variant of `DiffChange`."""
 
     operation: ClassVar[Literal["add"]] = "add"
+    """Tells this variant from the others: `operation` is always `add`. It is filled in for you."""
     file_type: DiffFileType | None = None
+    """What sort of thing the path holds afterwards, or held if it was deleted. None if that is not known."""
     mime_type: MediaType | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AgentAuthCapabilities(Model, kw_only=True):
-    """Used in `AgentCapabilities.auth`."""
+    """The optional sign-in methods that an agent answers."""
 
     status: AuthStatusCapabilities | None = None
+    """Set if the agent answers `auth/status` and reports changes to it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AgentCapabilities(FrozenModel, kw_only=True, frozen=True):
-    """Used in `InitializeResponse.capabilities`."""
+    """Everything optional that an agent offers. A client must not use what is absent here."""
 
     session: SessionCapabilities | None = None
+    """Set if the agent has sessions at all, and says what it can do with them beyond the basics."""
     auth: AgentAuthCapabilities | None = None
+    """The optional parts of signing in that this side can do."""
     providers: ProvidersCapabilities | None = None
+    """Set if a client can choose where the agent's model calls go."""
     quota: QuotaCapabilities | None = None
+    """Set if the agent reports its allowances."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 DEFAULT_AGENT_CAPABILITIES: Final = AgentCapabilities()
 
 
 class AgentMessage(Model, tag_field="sessionUpdate", tag="agent_message", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `agent_message`. A field left `UNSET` keeps its old value, and
-    None clears it.
+    """Creates a message from the agent, or overwrites what earlier chunks built under the same id. A variant of
+    `SessionUpdate`.
     """
 
     session_update: ClassVar[Literal["agent_message"]] = "agent_message"
+    """Tells this variant from the others: `sessionUpdate` is always `agent_message`. It is filled in for you."""
     message_id: MessageId
+    """Which message this is, or is part of. A different id means a different message."""
     content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    """The whole message. It overwrites any chunks before it, and later chunks add to it. Leave it `UNSET` to keep
+    the old value; None clears it.
+    """
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Only the top-level keys
+    that you give change, and a key whose value is None goes. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
 
 
 class ContentChunk(Model, kw_only=True):
-    """The untagged form of `AgentMessageChunk`, `AgentThoughtChunk`, `UserMessageChunk`."""
+    """One piece of a message that is being streamed. The untagged form of `AgentMessageChunk`, `AgentThoughtChunk`,
+    `UserMessageChunk`.
+    """
 
     message_id: MessageId
+    """Which message this is, or is part of. A different id means a different message."""
     content: ContentBlock
+    """The block to add to the end of the message."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AgentMessageChunk(ContentChunk, tag_field="sessionUpdate", tag="agent_message_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `agent_message_chunk`."""
+    """The next piece of what the agent is saying to the user. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["agent_message_chunk"]] = "agent_message_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `agent_message_chunk`. It is filled in for you."""
 
 
 class CursorMessageAnchor(Model, kw_only=True):
-    """The untagged form of `AgentMessageCursorAnchor`, `AgentThoughtCursorAnchor`, `SessionMessageCursorAnchor`,
-    `UserMessageCursorAnchor`.
+    """Puts a cursor next to a message. The untagged form of `AgentMessageCursorAnchor`, `AgentThoughtCursorAnchor`,
+    `SessionMessageCursorAnchor`, `UserMessageCursorAnchor`.
     """
 
     message_id: MessageId
+    """Which message this is, or is part of. A different id means a different message."""
     position: CursorAnchorPosition
+    """Whether the cursor comes ahead of its anchor or behind it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AgentMessageCursorAnchor(CursorMessageAnchor, tag_field="type", tag="agent_message", kw_only=True):
-    """The `CursorAnchor` whose `type` is `agent_message`."""
+    """Puts a cursor next to something that the agent said. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["agent_message"]] = "agent_message"
+    """Tells this variant from the others: `type` is always `agent_message`. It is filled in for you."""
 
 
 class AgentNotification(Model, kw_only=True):
-    """The schema's `AgentNotification`."""
+    """The JSON-RPC envelope of a notification from an agent. The runtime builds it for you."""
 
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
 
 
 class AgentRequest(Model, kw_only=True):
-    """The schema's `AgentRequest`."""
+    """The JSON-RPC envelope of a request from an agent. The runtime builds it for you."""
 
     id: RequestId
+    """The response will repeat it."""
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
 
 
 class AgentThought(Model, tag_field="sessionUpdate", tag="agent_thought", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `agent_thought`. A field left `UNSET` keeps its old value, and
-    None clears it.
+    """Creates a passage of the model's reasoning, or overwrites what earlier chunks built under the same id. A
+    variant of `SessionUpdate`.
     """
 
     session_update: ClassVar[Literal["agent_thought"]] = "agent_thought"
+    """Tells this variant from the others: `sessionUpdate` is always `agent_thought`. It is filled in for you."""
     message_id: MessageId
+    """Which message this is, or is part of. A different id means a different message."""
     content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    """The whole passage. It overwrites any chunks before it, and later chunks add to it. Leave it `UNSET` to keep
+    the old value; None clears it.
+    """
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Only the top-level keys
+    that you give change, and a key whose value is None goes. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
 
 
 class AgentThoughtChunk(ContentChunk, tag_field="sessionUpdate", tag="agent_thought_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `agent_thought_chunk`."""
+    """The next piece of the model's reasoning, which clients show apart from the answer. A variant of
+    `SessionUpdate`.
+    """
 
     session_update: ClassVar[Literal["agent_thought_chunk"]] = "agent_thought_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `agent_thought_chunk`. It is filled in for you."""
 
 
 class AgentThoughtCursorAnchor(CursorMessageAnchor, tag_field="type", tag="agent_thought", kw_only=True):
-    """The `CursorAnchor` whose `type` is `agent_thought`."""
+    """Puts a cursor next to a passage of the model's reasoning. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["agent_thought"]] = "agent_thought"
+    """Tells this variant from the others: `type` is always `agent_thought`. It is filled in for you."""
 
 
 class Annotations(Model, kw_only=True):
-    """Used in `AudioContent.annotations`, `EmbeddedResource.annotations`, `ImageContent.annotations` and elsewhere."""
+    """Hints on who a content block is for and how much it matters. A receiver may ignore them."""
 
     audience: Sequence[Role] | None = None
+    """Who should see this block: the person, the model or both."""
     last_modified: str | None = None
+    """When the source last changed, as ISO 8601 text."""
     priority: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """How much the block matters, where 0 is dispensable and 1 is essential."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ArchiveSessionRequest(Model, kw_only=True):
-    """The params of `session/archive`."""
+    """Hides a session from the usual list, and keeps its history. The params of `session/archive`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ArchiveSessionResponse(Model, kw_only=True):
-    """The result of `session/archive`."""
+    """An acknowledgement with no data. The result of `session/archive`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AudioContent(Model, tag_field="type", tag="audio", kw_only=True):
-    """The `ContentBlock` whose `type` is `audio`."""
+    """A sound clip, carried inline. A variant of `ContentBlock`."""
 
     type: ClassVar[Literal["audio"]] = "audio"
+    """Tells this variant from the others: `type` is always `audio`. It is filled in for you."""
     data: str
+    """The bytes, in base64."""
     mime_type: MediaType
+    """The format of the contents, such as `image/png` or `text/plain`."""
     annotations: Annotations | None = None
+    """Hints on who this block is for and how much it matters."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthAccount(Model, kw_only=True):
-    """Used in `AuthStatusResponse.accounts`, `AuthStatusUpdateNotification.accounts`."""
+    """One identity or key that the agent knows, described for the user's eyes. Never put a secret in it."""
 
     label: str
+    """A short name for the user, which makes sense with nothing beside it."""
     description: str | None = None
+    """A longer explanation for the user."""
     active: bool | None = None
+    """True if the agent is using this one. More than one can be; None leaves it open."""
     name: str | None = None
+    """What the signed-in person is called."""
     email: str | None = None
+    """The signed-in person's mail address."""
     organization: str | None = None
+    """The company or team that the account belongs to."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthMethodAgent(Model, tag_field="type", tag="agent", kw_only=True):
-    """The `AuthMethod` whose `type` is `agent`."""
+    """A way to sign in that the agent carries out once the client picks it. A variant of `AuthMethod`."""
 
     type: ClassVar[Literal["agent"]] = "agent"
+    """Tells this variant from the others: `type` is always `agent`. It is filled in for you."""
     method_id: AuthMethodId
+    """The id of one of the ways to sign in that `initialize` lists."""
     name: str
+    """The label that the user sees."""
     description: str | None = None
+    """A longer explanation for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthMethodTerminal(Model, tag_field="type", tag="terminal", kw_only=True):
-    """The `AuthMethod` whose `type` is `terminal`."""
+    """A way to sign in for which the client starts the agent's program again, in a terminal that the user can type
+    in. A variant of `AuthMethod`.
+    """
 
     type: ClassVar[Literal["terminal"]] = "terminal"
+    """Tells this variant from the others: `type` is always `terminal`. It is filled in for you."""
     method_id: AuthMethodId
+    """The id of one of the ways to sign in that `initialize` lists."""
     name: str
+    """The label that the user sees."""
     description: str | None = None
+    """A longer explanation for the user."""
     args: list[str] = []
+    """Words to add to the end of the agent's usual command line."""
     env: list[EnvVariable] = []
+    """Variables to add to the agent's usual environment. They win over those already there."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthStatusCapabilities(Model, kw_only=True):
-    """Used in `AgentAuthCapabilities.status`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `AgentAuthCapabilities.status`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthStatusRequest(Model, kw_only=True):
-    """The params of `auth/status`."""
+    """Asks who is signed in, and changes nothing. The params of `auth/status`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthStatusResponse(Model, kw_only=True):
-    """The result of `auth/status`."""
+    """Who is signed in right now. The result of `auth/status`."""
 
     state: AuthState
+    """Whether the user must sign in before a session can open."""
     accounts: list[AuthAccount] = []
+    """The identities and keys that the agent knows, for the user to look at."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AuthStatusUpdateNotification(Model, kw_only=True):
-    """The params of `auth/status_update`."""
+    """Who is signed in after a change. It supersedes every earlier report. The params of `auth/status_update`."""
 
     state: AuthState
+    """Whether the user must sign in before a session can open."""
     accounts: list[AuthAccount] = []
+    """The identities and keys that the agent knows, for the user to look at."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class AvailableCommandsUpdate(Model, tag_field="sessionUpdate", tag="available_commands_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `available_commands_update`."""
+    """The session's slash commands from now on. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["available_commands_update"]] = "available_commands_update"
+    """Tells this variant from the others: `sessionUpdate` is always `available_commands_update`. It is filled in for
+    you.
+    """
     available_commands: Sequence[AvailableCommand]
+    """All of the session's slash commands. A later list takes the place of this one."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BackgroundSubagent(Model, tag_field="type", tag="subagent", kw_only=True):
-    """The `BackgroundWork` whose `type` is `subagent`."""
+    """Points to a child session that is working on its own. A variant of `BackgroundWork`."""
 
     type: ClassVar[Literal["subagent"]] = "subagent"
+    """Tells this variant from the others: `type` is always `subagent`. It is filled in for you."""
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BackgroundTerminal(Model, tag_field="type", tag="terminal", kw_only=True):
-    """The `BackgroundWork` whose `type` is `terminal`."""
+    """Points to a terminal whose process runs on without holding up the session. A variant of `BackgroundWork`."""
 
     type: ClassVar[Literal["terminal"]] = "terminal"
+    """Tells this variant from the others: `type` is always `terminal`. It is filled in for you."""
     terminal_id: TerminalId
+    """Which terminal this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BackgroundToolCall(Model, tag_field="type", tag="tool_call", kw_only=True):
-    """The `BackgroundWork` whose `type` is `tool_call`."""
+    """Points to a tool call that runs on without holding up the session. A variant of `BackgroundWork`."""
 
     type: ClassVar[Literal["tool_call"]] = "tool_call"
+    """Tells this variant from the others: `type` is always `tool_call`. It is filled in for you."""
     tool_call_id: ToolCallId
+    """Which tool call this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BlobResourceContents(Model, kw_only=True):
-    """A form of `EmbeddedResourceResource`."""
+    """The bytes of a resource that is not text. A variant of `EmbeddedResourceResource`."""
 
     blob: str
+    """The bytes, in base64."""
     uri: str
+    """Where the contents come from, such as a `file://` address."""
     mime_type: MediaType | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BooleanInitialSessionConfigOption(Model, tag_field="type", tag="boolean", kw_only=True):
-    """The `InitialSessionConfigOption` whose `type` is `boolean`."""
+    """How one switch should stand when a session opens. A variant of `InitialSessionConfigOption`."""
 
     type: ClassVar[Literal["boolean"]] = "boolean"
+    """Tells this variant from the others: `type` is always `boolean`. It is filled in for you."""
     config_id: SessionConfigId
+    """The id of the setting."""
     value: bool
+    """The value to give the setting."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BooleanPropertySchema(Model, tag_field="type", tag="boolean", kw_only=True):
-    """The `ElicitationPropertySchema` whose `type` is `boolean`."""
+    """A yes-or-no question in a form. A variant of `ElicitationPropertySchema`."""
 
     type: ClassVar[Literal["boolean"]] = "boolean"
+    """Tells this variant from the others: `type` is always `boolean`. It is filled in for you."""
     title: str | None = None
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     default: bool | None = None
+    """The answer that the form starts with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class BooleanSetSessionConfigOptionRequest(Model, tag_field="type", tag="boolean", kw_only=True):
-    """A form of the params of `session/set_config_option`."""
+    """Turns one of a session's switches on or off. A form of the params of `session/set_config_option`."""
 
     type: ClassVar[Literal["boolean"]] = "boolean"
+    """Tells this variant from the others: `type` is always `boolean`. It is filled in for you."""
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     config_id: SessionConfigId
+    """The id of the setting."""
     value: bool
+    """The value to give the setting."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CancelRequestNotification(Model, kw_only=True):
-    """The params of `$/cancel_request`."""
+    """Says that the sender no longer wants the result of one of its requests. The params of `$/cancel_request`."""
 
     request_id: RequestId
+    """The JSON-RPC id of the request in flight that this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CancelSessionNotification(Model, kw_only=True):
-    """The params of `session/cancel`."""
+    """Interrupts the running turn and drops waiting prompts. Background work goes on. The params of
+    `session/cancel`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CancelTerminalRequest(Model, kw_only=True):
-    """The params of `terminal/cancel`."""
+    """Asks to stop one terminal's process. Success means only that the agent agreed; an update reports the exit. The
+    params of `terminal/cancel`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     terminal_id: TerminalId
+    """Which terminal this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CancelTerminalResponse(Model, kw_only=True):
-    """The result of `terminal/cancel`."""
+    """An acknowledgement with no data. The result of `terminal/cancel`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CancelToolCallRequest(Model, kw_only=True):
-    """The params of `tool_call/cancel`."""
+    """Asks to stop one tool call. Success means only that the agent agreed; an update reports the end. The params of
+    `tool_call/cancel`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     tool_call_id: ToolCallId
+    """Which tool call this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CancelToolCallResponse(Model, kw_only=True):
-    """The result of `tool_call/cancel`."""
+    """An acknowledgement with no data. The result of `tool_call/cancel`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CancelledPermissionOutcome(Model, tag_field="outcome", tag="cancelled", kw_only=True):
-    """The `RequestPermissionOutcome` whose `outcome` is `cancelled`."""
+    """No choice was made, usually because the turn was stopped first. It grants nothing. A variant of
+    `RequestPermissionOutcome`.
+    """
 
     outcome: ClassVar[Literal["cancelled"]] = "cancelled"
+    """Tells this variant from the others: `outcome` is always `cancelled`. It is filled in for you."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ClientAuthCapabilities(Model, kw_only=True):
-    """Used in `ClientCapabilities.auth`."""
+    """The kinds of sign-in that a client can carry out for an agent."""
 
     terminal: TerminalAuthCapabilities | None = None
+    """Set if the client can start the agent's program in a terminal for the user to sign in."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ClientCapabilities(FrozenModel, kw_only=True, frozen=True):
-    """Used in `InitializeRequest.capabilities`."""
+    """Everything optional that a client offers. An agent must not use what is absent here."""
 
     auth: ClientAuthCapabilities | None = None
+    """The optional parts of signing in that this side can do."""
     elicitation: ElicitationCapabilities | None = None
+    """Set if the client can put an agent's questions to the user, and says in which ways."""
     session: ClientSessionCapabilities | None = None
+    """What this side can do in sessions beyond the basics."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 DEFAULT_CLIENT_CAPABILITIES: Final = ClientCapabilities()
 
 
 class ClientNotification(Model, kw_only=True):
-    """The schema's `ClientNotification`."""
+    """The JSON-RPC envelope of a notification from a client. The runtime builds it for you."""
 
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
 
 
 class ClientRequest(Model, kw_only=True):
-    """The schema's `ClientRequest`."""
+    """The JSON-RPC envelope of a request from a client. The runtime builds it for you."""
 
     id: RequestId
+    """The response will repeat it."""
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
 
 
 class ClientSessionCapabilities(Model, kw_only=True):
-    """Used in `ClientCapabilities.session`."""
+    """The optional kinds of session data that a client can show."""
 
     prompt_suggestions: PromptSuggestionsCapabilities | None = None
+    """Set if the client shows suggested prompts."""
     commands: CommandsCapabilities | None = None
+    """What the client's command menu can show besides slash commands."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CloseSessionRequest(Model, kw_only=True):
-    """The params of `session/close`."""
+    """Stops all of a session's work and lets the agent unload it. Stored history is not deleted. The params of
+    `session/close`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CloseSessionResponse(Model, kw_only=True):
-    """The result of `session/close`."""
+    """An acknowledgement with no data. The result of `session/close`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Command(Model, tag_field="type", tag="command", kw_only=True):
-    """The `AvailableCommand` whose `type` is `command`."""
+    """Something that the user can run by typing `/` and its name in a prompt. A variant of `AvailableCommand`."""
 
     type: ClassVar[Literal["command"]] = "command"
+    """Tells this variant from the others: `type` is always `command`. It is filled in for you."""
     name: str
+    """What the user types after `/`. It has no spaces, and no other command shares it."""
     description: str
+    """A longer explanation for the user."""
     input: AvailableCommandInput | None = None
+    """What the command takes after its name. None if it takes nothing."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CommandPermissionSubject(Model, tag_field="type", tag="command", kw_only=True):
-    """The `RequestPermissionSubject` whose `type` is `command`."""
+    """The shell command that a permission request is about. A variant of `RequestPermissionSubject`."""
 
     type: ClassVar[Literal["command"]] = "command"
+    """Tells this variant from the others: `type` is always `command`. It is filled in for you."""
     command: str
+    """What will run if the user agrees."""
     cwd: AbsolutePath
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     tool_call_id: ToolCallId | None = None
+    """Which tool call this is about."""
     terminal_id: TerminalId | None = None
+    """Which terminal this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CommandsCapabilities(Model, kw_only=True):
-    """Used in `ClientSessionCapabilities.commands`."""
+    """What a client can show in its command menu besides slash commands."""
 
     skill: CommandsSkillCapabilities | None = None
+    """Set if this side understands skills."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CommandsSkillCapabilities(Model, kw_only=True):
-    """Used in `CommandsCapabilities.skill`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `CommandsCapabilities.skill`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CompactionSummaryChunk(Model, tag_field="sessionUpdate", tag="compaction_summary_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `compaction_summary_chunk`."""
+    """The next piece of the summary that a compaction is writing. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["compaction_summary_chunk"]] = "compaction_summary_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `compaction_summary_chunk`. It is filled in for
+    you.
+    """
     compaction_id: CompactionId
+    """Which compaction this is about."""
     content: ContentBlock
+    """The block to add to the end of the summary."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CompactionUpdate(Model, tag_field="sessionUpdate", tag="compaction_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `compaction_update`. A field left `UNSET` keeps its old value,
-    and None clears it.
+    """Announces or changes a compaction, in which the agent shrinks the conversation to fit the model's context. A
+    variant of `SessionUpdate`.
     """
 
     session_update: ClassVar[Literal["compaction_update"]] = "compaction_update"
+    """Tells this variant from the others: `sessionUpdate` is always `compaction_update`. It is filled in for you."""
     compaction_id: CompactionId
+    """Which compaction this is about."""
     status: CompactionStatus | UnsetType | None = UNSET
+    """How far the compaction has got. Leave it `UNSET` to keep the old value; None clears it."""
     summary: Sequence[ContentBlock] | UnsetType | None = UNSET
+    """The whole summary for the user to read. It overwrites any chunks before it. Leave it `UNSET` to keep the old
+    value; None clears it.
+    """
     error: str | UnsetType | None = UNSET
+    """Why the compaction failed, in words for the user. Leave it `UNSET` to keep the old value; None clears it."""
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Only the top-level keys
+    that you give change, and a key whose value is None goes. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
 
 
 class CompleteElicitationNotification(Model, kw_only=True):
-    """The params of `elicitation/complete`."""
+    """Says that the user has finished at the URL they were sent to. The params of `elicitation/complete`."""
 
     elicitation_id: ElicitationId
+    """Names the visit to a URL. `elicitation/complete` repeats it when the visit is over."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ConfigOptionUpdate(Model, tag_field="sessionUpdate", tag="config_option_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `config_option_update`."""
+    """The session's settings after a change. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["config_option_update"]] = "config_option_update"
+    """Tells this variant from the others: `sessionUpdate` is always `config_option_update`. It is filled in for you."""
     config_options: Sequence[SessionConfigOption]
+    """All of the session's settings with their present values, not only those that changed."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Content(Model, tag_field="type", tag="content", kw_only=True):
-    """The `ToolCallContent` whose `type` is `content`."""
+    """Wraps a content block so that a tool call can show it. A variant of `ToolCallContent`."""
 
     type: ClassVar[Literal["content"]] = "content"
+    """Tells this variant from the others: `type` is always `content`. It is filled in for you."""
     content: ContentBlock
+    """The block to show."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class DiffPathPairChange(Model, kw_only=True):
-    """The untagged form of `CopyDiffChange`, `MoveDiffChange`."""
+    """A change that leads from one path to another. The untagged form of `CopyDiffChange`, `MoveDiffChange`."""
 
     old_path: AbsolutePath
+    """Where the file came from, as an absolute path."""
     path: AbsolutePath
+    """Where the file is afterwards, as an absolute path."""
 
 
 class CopyDiffChange(DiffPathPairChange, tag_field="operation", tag="copy", kw_only=True):
-    """The `DiffChange` whose `operation` is `copy`."""
+    """A file was duplicated under a new path. A variant of `DiffChange`."""
 
     operation: ClassVar[Literal["copy"]] = "copy"
+    """Tells this variant from the others: `operation` is always `copy`. It is filled in for you."""
     file_type: DiffFileType | None = None
+    """What sort of thing the path holds afterwards, or held if it was deleted. None if that is not known."""
     mime_type: MediaType | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Cost(Model, kw_only=True):
-    """Used in `UsageUpdate.cost`."""
+    """What a session has spent since it began."""
 
     amount: float
+    """The running total, not the last turn's share, in the unit that `currency` names."""
     currency: str
+    """A three-letter code such as `USD`, or a unit of the provider's own such as `credits`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CursorCapabilities(Model, kw_only=True):
-    """Used in `CursorUpdate.capabilities`."""
+    """What the client may do with one cursor right now."""
 
     fork: CursorForkCapabilities | None = None
+    """Set if `session/fork` can be used."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CursorCompactionAnchor(Model, tag_field="type", tag="compaction", kw_only=True):
-    """The `CursorAnchor` whose `type` is `compaction`."""
+    """Ties a cursor to one compaction. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["compaction"]] = "compaction"
+    """Tells this variant from the others: `type` is always `compaction`. It is filled in for you."""
     compaction_id: CompactionId
+    """Which compaction this is about."""
     position: CursorAnchorPosition
+    """Whether the cursor comes ahead of its anchor or behind it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CursorForkCapabilities(Model, kw_only=True):
-    """Used in `CursorCapabilities.fork`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `CursorCapabilities.fork`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CursorToolCallAnchor(Model, tag_field="type", tag="tool_call", kw_only=True):
-    """The `CursorAnchor` whose `type` is `tool_call`."""
+    """Ties a cursor to one use of a tool. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["tool_call"]] = "tool_call"
+    """Tells this variant from the others: `type` is always `tool_call`. It is filled in for you."""
     tool_call_id: ToolCallId
+    """Which tool call this is about."""
     position: CursorAnchorPosition
+    """Whether the cursor comes ahead of its anchor or behind it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class CursorUpdate(Model, tag_field="sessionUpdate", tag="cursor_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `cursor_update`. A field left `UNSET` keeps its old value, and
-    None clears it.
+    """Announces or changes a cursor: a point in a session's history, such as one to fork from. A variant of
+    `SessionUpdate`.
     """
 
     session_update: ClassVar[Literal["cursor_update"]] = "cursor_update"
+    """Tells this variant from the others: `sessionUpdate` is always `cursor_update`. It is filled in for you."""
     cursor_id: CursorId
+    """Which point of the session's history is meant."""
     capabilities: CursorCapabilities | UnsetType | None = UNSET
+    """What the client may do to this now. A new value takes the place of the whole old one. Leave it `UNSET` to keep
+    the old value; None clears it.
+    """
     anchor: CursorAnchor | UnsetType | None = UNSET
+    """What the cursor stands next to. The first update must give it. Leave it `UNSET` to keep the old value; None
+    clears it.
+    """
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Only the top-level keys
+    that you give change, and a key whose value is None goes. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
 
 
 class DeleteDiffChange(DiffPathChange, tag_field="operation", tag="delete", kw_only=True):
-    """The `DiffChange` whose `operation` is `delete`."""
+    """The path no longer exists. A variant of `DiffChange`."""
 
     operation: ClassVar[Literal["delete"]] = "delete"
+    """Tells this variant from the others: `operation` is always `delete`. It is filled in for you."""
     file_type: DiffFileType | None = None
+    """What sort of thing the path holds afterwards, or held if it was deleted. None if that is not known."""
     mime_type: MediaType | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class DeleteSessionRequest(Model, kw_only=True):
-    """The params of `session/delete`."""
+    """Removes a stored session, so that it is no longer listed. The params of `session/delete`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class DeleteSessionResponse(Model, kw_only=True):
-    """The result of `session/delete`."""
+    """An acknowledgement with no data. The result of `session/delete`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Diff(Model, tag_field="type", tag="diff", kw_only=True):
-    """The `ToolCallContent` whose `type` is `diff`."""
+    """Shows the user an edit to files. Sending it writes nothing. A variant of `ToolCallContent`."""
 
     type: ClassVar[Literal["diff"]] = "diff"
+    """Tells this variant from the others: `type` is always `diff`. It is filled in for you."""
     changes: Annotated[Sequence[DiffChange], Meta(min_length=1)]
+    """Each file that was touched, and how. Trust this over `patch`. Its length is at least 1."""
     patch: DiffPatch | None = None
+    """The changed lines, for display. It may cover only some of the files, or be absent."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class DiffPatch(Model, kw_only=True):
-    """Used in `Diff.patch`."""
+    """The line-by-line view of a `Diff`."""
 
     format: DiffPatchFormat
+    """The syntax that `text` is in."""
     text: str
+    """The patch itself."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class DisableProviderRequest(Model, kw_only=True):
-    """The params of `providers/disable`."""
+    """Stops the agent from using one model provider. The params of `providers/disable`."""
 
     provider_id: ProviderId
+    """Which model provider this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class DisableProviderResponse(Model, kw_only=True):
-    """The result of `providers/disable`."""
+    """An acknowledgement with no data. The result of `providers/disable`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationAcceptAction(Model, tag_field="action", tag="accept", kw_only=True):
-    """A form of the result of `elicitation/create`."""
+    """The user submitted the form, or agreed to open the URL. A form of the result of `elicitation/create`."""
 
     action: ClassVar[Literal["accept"]] = "accept"
+    """Tells this variant from the others: `action` is always `accept`. It is filled in for you."""
     content: dict[str, ElicitationContentValue] | None = None
+    """The answers, by the keys of the form's questions. None if there was no form."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationCancelAction(Model, tag_field="action", tag="cancel", kw_only=True):
-    """A form of the result of `elicitation/create`."""
+    """The question was dismissed with neither a yes nor a no. A form of the result of `elicitation/create`."""
 
     action: ClassVar[Literal["cancel"]] = "cancel"
+    """Tells this variant from the others: `action` is always `cancel`. It is filled in for you."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationCapabilities(Model, kw_only=True):
-    """Used in `ClientCapabilities.elicitation`."""
+    """The ways in which a client can put an agent's question to the user."""
 
     form: ElicitationFormCapabilities | None = None
+    """Set if the client can show a form."""
     url: ElicitationUrlCapabilities | None = None
+    """Set if the client can send the user to a web page."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationDeclineAction(Model, tag_field="action", tag="decline", kw_only=True):
-    """A form of the result of `elicitation/create`."""
+    """The user said no. A form of the result of `elicitation/create`."""
 
     action: ClassVar[Literal["decline"]] = "decline"
+    """Tells this variant from the others: `action` is always `decline`. It is filled in for you."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationFormCapabilities(Model, kw_only=True):
-    """Used in `ElicitationCapabilities.form`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `ElicitationCapabilities.form`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationRequestScope(Model, kw_only=True):
-    """The untagged form of `RequestFormElicitation`, `RequestUrlElicitation`."""
+    """Attaches a question to a request in flight, for when there is no session yet, as during sign-in. The untagged
+    form of `RequestFormElicitation`, `RequestUrlElicitation`.
+    """
 
     request_id: RequestId
+    """The JSON-RPC id of the request in flight that this is about."""
     acp_native = False
 
 
 class ElicitationSchema(Model, kw_only=True):
-    """The schema's `ElicitationSchema`."""
+    """A form, written as a flat JSON Schema object with one property for each question."""
 
     type: ElicitationSchemaType
+    """A form is always a JSON object."""
     properties: Mapping[str, ElicitationPropertySchema]
+    """The questions, by the key that each answer will have. They cannot nest."""
     title: str | None = None
+    """A short heading for the user."""
     required: list[str] | None = None
+    """The keys of the questions that cannot be skipped."""
     description: str | None = None
+    """A longer explanation for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ElicitationSessionScope(Model, kw_only=True):
-    """The untagged form of `SessionFormElicitation`, `SessionUrlElicitation`."""
+    """Attaches a question to a session, and perhaps to one of its tool calls. The untagged form of
+    `SessionFormElicitation`, `SessionUrlElicitation`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     tool_call_id: ToolCallId | None = None
+    """The tool call that raised the question, if one did."""
     acp_native = False
 
 
 class ElicitationUrlCapabilities(Model, kw_only=True):
-    """Used in `ElicitationCapabilities.url`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `ElicitationCapabilities.url`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class EmbeddedResource(Model, tag_field="type", tag="resource", kw_only=True):
-    """The `ContentBlock` whose `type` is `resource`."""
+    """An attachment, such as a mentioned file, that travels with its contents. A variant of `ContentBlock`."""
 
     type: ClassVar[Literal["resource"]] = "resource"
+    """Tells this variant from the others: `type` is always `resource`. It is filled in for you."""
     resource: EmbeddedResourceResource
+    """The attachment's URI, with its text or bytes."""
     annotations: Annotations | None = None
+    """Hints on who this block is for and how much it matters."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class EnumOption(Model, kw_only=True):
-    """Used in `StringPropertySchema.one_of`, `TitledMultiSelectItems.any_of`."""
+    """One choice in a form, with a label that differs from its value."""
 
     const: str
+    """What the answer holds when the user picks this choice."""
     title: str
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class EnvVariable(Model, kw_only=True):
-    """Used in `AuthMethodTerminal.env`, `McpServerStdio.env`."""
+    """One `NAME=value` pair for a process's environment."""
 
     name: str
+    """The part before `=`."""
     value: str
+    """The part after `=`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Error(Model, kw_only=True):
-    """Used in `ErrorAgentResponse.error`, `ErrorClientResponse.error`, `ErrorProxyResponse.error` and elsewhere."""
+    """Why something failed, in JSON-RPC's form. To send one from a handler, raise `RpcError`."""
 
     code: ErrorCode
+    """A number that classes the failure, such as -32602 for bad params."""
     message: str
+    """One sentence on what went wrong."""
     data: Any = None
+    """Details for programs to read, in any JSON shape."""
     acp_native = False
 
 
 class ErrorAgentResponse(Model, kw_only=True):
-    """A form of `AgentResponse`."""
+    """The JSON-RPC envelope of an agent's error reply. The runtime builds it for you. A variant of `AgentResponse`."""
 
     id: ErrorAgentResponseId | None
+    """The same as in the request."""
     error: Error
+    """What went wrong."""
     acp_native = False
 
 
 class ErrorClientResponse(Model, kw_only=True):
-    """A form of `ClientResponse`."""
+    """The JSON-RPC envelope of a client's error reply. The runtime builds it for you. A variant of `ClientResponse`."""
 
     id: ErrorClientResponseId | None
+    """The same as in the request."""
     error: Error
+    """What went wrong."""
     acp_native = False
 
 
 class ErrorMessageMcpResponse(Model, kw_only=True):
-    """A form of the result of `mcp/message`."""
+    """The MCP server answered with an error. Carrying it over ACP succeeded. A form of the result of `mcp/message`."""
 
     error: McpError
+    """What went wrong."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class ErrorProxyResponse(Model, kw_only=True):
-    """A form of `ProxyResponse`."""
+    """The JSON-RPC envelope of an error reply between a proxy and its conductor. A variant of `ProxyResponse`."""
 
     id: ErrorProxyResponseId | None
+    """The same as in the request."""
     error: Error
+    """What went wrong."""
     acp_native = False
 
 
 class ErrorStopReason(Model, kw_only=True):
-    """The schema's `ErrorStopReason`."""
+    """The cause that comes with the stop reason `error`."""
 
     error: Error | None = None
+    """What went wrong."""
     acp_native = False
 
 
 class ForkSessionRequest(Model, kw_only=True):
-    """The params of `session/fork`."""
+    """Branches a conversation: the new session starts with a copy of the old one's history. The params of
+    `session/fork`.
+    """
 
     session_id: SessionId
+    """The session to copy."""
     cwd: AbsolutePath
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     cursor_id: CursorId | None = None
+    """Which point of the session's history is meant."""
     additional_directories: list[AbsolutePath] = []
+    """Absolute paths of further folders to work in, beside `cwd`. The list is complete, so an empty one means none."""
     mcp_servers: Sequence[McpServer] = []
+    """The MCP servers whose tools the agent should have in this session."""
     system_prompt: SystemPrompt | None = None
+    """Standing instructions for the model. None leaves them to the agent."""
     config_options: Sequence[InitialSessionConfigOption] = []
+    """Values that the session's settings should start with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ForkSessionResponse(Model, kw_only=True):
-    """The result of `session/fork`."""
+    """The id and settings of the new branch. The result of `session/fork`."""
 
     session_id: SessionId
+    """The id of the new branch."""
     config_options: Sequence[SessionConfigOption] = []
+    """All of the session's settings with their present values, not only those that changed."""
     available_commands: Sequence[AvailableCommand] = []
+    """All of the session's slash commands. A later list takes the place of this one."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class HttpHeader(Model, kw_only=True):
-    """Used in `McpServerHttp.headers`."""
+    """One header, such as `Authorization`, that goes with every call to an MCP server."""
 
     name: str
+    """The part before the colon."""
     value: str
+    """The part after the colon. It may be a secret."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Icon(Model, kw_only=True):
-    """Used in `ResourceLink.icons`."""
+    """A small picture to show beside a link."""
 
     src: str
+    """Where the picture is. A client refuses every scheme but `https:` and `data:`, and sends no credentials."""
     mime_type: MediaType | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     sizes: list[str] | None = None
+    """The sizes that the picture suits, each like `32x32`, or `any` if it scales."""
     theme: IconTheme | None = None
+    """The background that the picture suits. None if it suits any."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class IdInitialSessionConfigOption(Model, tag_field="type", tag="id", kw_only=True):
-    """The `InitialSessionConfigOption` whose `type` is `id`."""
+    """Which choice one setting should have when a session opens. A variant of `InitialSessionConfigOption`."""
 
     type: ClassVar[Literal["id"]] = "id"
+    """Tells this variant from the others: `type` is always `id`. It is filled in for you."""
     config_id: SessionConfigId
+    """The id of the setting."""
     value: SessionConfigValueId
+    """The value to give the setting."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class IdSetSessionConfigOptionRequest(Model, tag_field="type", tag="id", kw_only=True):
-    """A form of the params of `session/set_config_option`."""
+    """Picks one of the choices of a session's setting. A form of the params of `session/set_config_option`."""
 
     type: ClassVar[Literal["id"]] = "id"
+    """Tells this variant from the others: `type` is always `id`. It is filled in for you."""
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     config_id: SessionConfigId
+    """The id of the setting."""
     value: SessionConfigValueId
+    """The value to give the setting."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class IdleStateUpdateFields(OpenModel):
-    """The `StateUpdateFields` whose `state` is `idle`. The untagged form of `IdleStateUpdate`."""
+    """The session is not in a turn, and can take a prompt. It may be repeated, so do not count each as a turn's end.
+    A variant of `StateUpdateFields`. The untagged form of `IdleStateUpdate`.
+    """
 
     state: Literal["idle"] = msgspec.field(default_factory=lambda: "idle")
+    """Tells this variant from the others: `state` is always `idle`. It is filled in for you."""
     usage: Usage | None = None
+    """How many tokens were used."""
     background: Sequence[BackgroundWork] | None = None
+    """All that is running on its own. An empty list means nothing is; None leaves that open."""
     stop_reason: StopReason | None = None
+    """Why the last turn ended. None leaves that open."""
     error: Error | None = None
+    """What went wrong. It counts only while `stop_reason` is `error`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class IdleStateUpdate(IdleStateUpdateFields, tag_field="sessionUpdate", tag="state_update"):
-    """The `SessionUpdate` whose `sessionUpdate` is `state_update` and `state` is `idle`."""
+    """The session is not in a turn, and can take a prompt. It may be repeated, so do not count each as a turn's end.
+    A variant of `SessionUpdate`.
+    """
 
     session_update: ClassVar[Literal["state_update"]] = "state_update"
+    """Tells this variant from the others: `sessionUpdate` is always `state_update`. It is filled in for you."""
 
 
 class ImageContent(Model, tag_field="type", tag="image", kw_only=True):
-    """The `ContentBlock` whose `type` is `image`."""
+    """A picture, carried inline. A variant of `ContentBlock`."""
 
     type: ClassVar[Literal["image"]] = "image"
+    """Tells this variant from the others: `type` is always `image`. It is filled in for you."""
     data: str
+    """The bytes, in base64."""
     mime_type: MediaType
+    """The format of the contents, such as `image/png` or `text/plain`."""
     uri: str | None = None
+    """Where the contents come from, such as a `file://` address."""
     annotations: Annotations | None = None
+    """Hints on who this block is for and how much it matters."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Implementation(Model, kw_only=True):
-    """Used in `InitializeRequest.info`, `InitializeResponse.info`."""
+    """Which program is at one end of the connection."""
 
     name: str
+    """The program's name for other programs to match on, such as `my-agent`."""
     version: str
+    """The program's own release, such as `1.4.0`. It is not the protocol's version."""
     title: str | None = None
+    """The program's name as people write it. Show `name` if there is none."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class InitializeRequest(Model, kw_only=True):
-    """The params of `initialize`. The params of `proxy/initialize`."""
+    """A client's opening message: the version that it wants, and what it can do. The params of `initialize`. The
+    params of `proxy/initialize`.
+    """
 
     protocol_version: ProtocolVersion
+    """The newest major version of ACP that the client speaks."""
     info: Implementation
+    """Which program is sending this."""
     capabilities: ClientCapabilities = DEFAULT_CLIENT_CAPABILITIES
+    """The optional features that the client offers."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class InitializeResponse(Model, kw_only=True):
-    """The result of `initialize`. The result of `proxy/initialize`."""
+    """An agent's answer to the opening message: the version to use, what it can do, and how to sign in. The result
+    of `initialize`. The result of `proxy/initialize`.
+    """
 
     protocol_version: ProtocolVersion
+    """The version to speak from here on. A client that cannot should hang up."""
     info: Implementation
+    """Which program is sending this."""
     capabilities: AgentCapabilities = DEFAULT_AGENT_CAPABILITIES
+    """The optional features that the agent offers."""
     auth_methods: Sequence[AuthMethod] = []
+    """The ways in which the user can sign in. Listing any promises both `auth/login` and `auth/logout`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class IntegerPropertySchema(Model, tag_field="type", tag="integer", kw_only=True):
-    """The `ElicitationPropertySchema` whose `type` is `integer`."""
+    """A question in a form that takes a whole number. A variant of `ElicitationPropertySchema`."""
 
     type: ClassVar[Literal["integer"]] = "integer"
+    """Tells this variant from the others: `type` is always `integer`. It is filled in for you."""
     title: str | None = None
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     minimum: int | None = None
+    """The lowest answer that is allowed."""
     maximum: int | None = None
+    """The highest answer that is allowed."""
     default: int | None = None
+    """The answer that the form starts with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ListProvidersRequest(Model, kw_only=True):
-    """The params of `providers/list`."""
+    """Asks which model providers a client can point elsewhere. The params of `providers/list`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ListProvidersResponse(Model, kw_only=True):
-    """The result of `providers/list`."""
+    """The model providers that a client can point elsewhere. The result of `providers/list`."""
 
     providers: list[ProviderInfo]
+    """The model providers, and where each points."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ListSessionsRequest(Model, kw_only=True):
-    """The params of `session/list`."""
+    """Asks for one page of the agent's stored sessions. The params of `session/list`."""
 
     cwd: AbsolutePath | None = None
+    """List only the sessions of this folder, given as an absolute path. None lists all."""
     cursor: SessionListCursor | None = None
+    """The `next_cursor` of the page before. None asks for the first page."""
     archived: SessionArchiveFilter | None = None
+    """What to do with archived sessions. None leaves them out."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ListSessionsResponse(Model, kw_only=True):
-    """The result of `session/list`."""
+    """One page of the agent's stored sessions. The result of `session/list`."""
 
     sessions: list[SessionInfo]
+    """The sessions on this page."""
     next_cursor: SessionListCursor | None = None
+    """Send this as `cursor` for the page after. None on the last page."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class LoginAuthRequest(Model, kw_only=True):
-    """The params of `auth/login`."""
+    """Starts sign-in by one of the ways that the agent listed. The params of `auth/login`."""
 
     method_id: AuthMethodId
+    """The id of one of the ways to sign in that `initialize` lists."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class LoginAuthResponse(Model, kw_only=True):
-    """The result of `auth/login`."""
+    """An acknowledgement with no data. The result of `auth/login`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class LogoutAuthRequest(Model, kw_only=True):
-    """The params of `auth/logout`."""
+    """Signs the user out. The params of `auth/logout`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class LogoutAuthResponse(Model, kw_only=True):
-    """The result of `auth/logout`."""
+    """An acknowledgement with no data. The result of `auth/logout`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class McpAcpCapabilities(Model, kw_only=True):
-    """Used in `McpCapabilities.acp`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `McpCapabilities.acp`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class McpCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.mcp`."""
+    """The ways in which an agent can reach an MCP server."""
 
     stdio: McpStdioCapabilities | None = None
+    """Set if the agent can start an MCP server as a child process."""
     http: McpHttpCapabilities | None = None
+    """Set if the agent can reach an MCP server over streamable HTTP."""
     acp: McpAcpCapabilities | None = None
+    """Set if the agent can reach an MCP server through this connection."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class McpError(OpenModel):
-    """Used in `ErrorMessageMcpResponse.error`."""
+    """An MCP server's own error, as opposed to one of ACP's."""
 
     code: Int32
+    """The MCP server's own number for the failure. At least -2147483648."""
     message: str
+    """The MCP server's own words."""
     data: Any = None
+    """Details for programs to read, in any JSON shape."""
 
 
 class McpHttpCapabilities(Model, kw_only=True):
-    """Used in `McpCapabilities.http`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `McpCapabilities.http`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class McpServerAcp(Model, tag_field="type", tag="acp", kw_only=True):
-    """The `McpServer` whose `type` is `acp`."""
+    """An MCP server that is reached through this same ACP connection. A variant of `McpServer`."""
 
     type: ClassVar[Literal["acp"]] = "acp"
+    """Tells this variant from the others: `type` is always `acp`. It is filled in for you."""
     name: str
+    """The label that the user sees."""
     server_id: McpServerAcpId
+    """Which of the MCP servers on this connection is meant."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class McpServerHttp(Model, tag_field="type", tag="http", kw_only=True):
-    """The `McpServer` whose `type` is `http`."""
+    """An MCP server that is reached over streamable HTTP. A variant of `McpServer`."""
 
     type: ClassVar[Literal["http"]] = "http"
+    """Tells this variant from the others: `type` is always `http`. It is filled in for you."""
     name: str
+    """The label that the user sees."""
     url: str
+    """The address of the server."""
     headers: list[HttpHeader] = []
+    """Headers to send with each call. They often hold credentials."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class McpServerStdio(Model, tag_field="type", tag="stdio", kw_only=True):
-    """The `McpServer` whose `type` is `stdio`."""
+    """An MCP server that the agent starts as a child process. A variant of `McpServer`."""
 
     type: ClassVar[Literal["stdio"]] = "stdio"
+    """Tells this variant from the others: `type` is always `stdio`. It is filled in for you."""
     name: str
+    """The label that the user sees."""
     command: AbsolutePath
+    """The server's program, as an absolute path."""
     args: list[str] = []
+    """The words after the program's name, one for each argument."""
     env: list[EnvVariable] = []
+    """Variables to add to the process's environment."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class McpStdioCapabilities(Model, kw_only=True):
-    """Used in `McpCapabilities.stdio`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `McpCapabilities.stdio`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class MessageMcpNotification(Model, kw_only=True):
-    """The params of `mcp/message`."""
+    """Carries one MCP notification over this connection. The params of `mcp/message`."""
 
     server_id: McpServerAcpId
+    """Which of the MCP servers on this connection is meant."""
     request_id: McpRequestId
+    """The MCP request in flight that this is about."""
     method: str
+    """The JSON-RPC method that is called."""
     params: dict[str, Any] | None = None
+    """The arguments of the method."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class MessageMcpRequest(Model, kw_only=True):
-    """The params of `mcp/message`."""
+    """Carries one MCP request over this connection. The params of `mcp/message`."""
 
     server_id: McpServerAcpId
+    """Which of the MCP servers on this connection is meant."""
     request_id: McpRequestId
+    """The caller's own id for this MCP request."""
     method: str
+    """The JSON-RPC method that is called."""
     params: dict[str, Any] | None = None
+    """The arguments of the method."""
     session_id: SessionId | None = None
+    """The session that this is about, by the id that the agent gave it."""
     tool_call_id: ToolCallId | None = None
+    """Which tool call this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class ModifyDiffChange(DiffPathChange, tag_field="operation", tag="modify", kw_only=True):
-    """The `DiffChange` whose `operation` is `modify`."""
+    """Same path, new contents. A variant of `DiffChange`."""
 
     operation: ClassVar[Literal["modify"]] = "modify"
+    """Tells this variant from the others: `operation` is always `modify`. It is filled in for you."""
     file_type: DiffFileType | None = None
+    """What sort of thing the path holds afterwards, or held if it was deleted. None if that is not known."""
     mime_type: MediaType | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class MoveDiffChange(DiffPathPairChange, tag_field="operation", tag="move", kw_only=True):
-    """The `DiffChange` whose `operation` is `move`."""
+    """A rename: the old path is gone, and the new one has its file. A variant of `DiffChange`."""
 
     operation: ClassVar[Literal["move"]] = "move"
+    """Tells this variant from the others: `operation` is always `move`. It is filled in for you."""
     file_type: DiffFileType | None = None
+    """What sort of thing the path holds afterwards, or held if it was deleted. None if that is not known."""
     mime_type: MediaType | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class MultiSelectPropertySchema(Model, tag_field="type", tag="array", kw_only=True):
-    """The `ElicitationPropertySchema` whose `type` is `array`."""
+    """A question in a form where the user can tick several choices. A variant of `ElicitationPropertySchema`."""
 
     type: ClassVar[Literal["array"]] = "array"
+    """Tells this variant from the others: `type` is always `array`. It is filled in for you."""
     items: MultiSelectItems
+    """The choices that can be ticked."""
     title: str | None = None
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     min_items: UInt | None = None
+    """The fewest choices that must be ticked."""
     max_items: UInt | None = None
+    """The most choices that may be ticked."""
     default: list[str] | None = None
+    """The answer that the form starts with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class NewSessionRequest(Model, kw_only=True):
-    """The params of `session/new`."""
+    """Opens a fresh conversation in a folder. The params of `session/new`."""
 
     cwd: AbsolutePath
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     additional_directories: list[AbsolutePath] = []
+    """Absolute paths of further folders to work in, beside `cwd`. The list is complete, so an empty one means none."""
     mcp_servers: Sequence[McpServer] = []
+    """The MCP servers whose tools the agent should have in this session."""
     system_prompt: SystemPrompt | None = None
+    """Standing instructions for the model. None leaves them to the agent."""
     config_options: Sequence[InitialSessionConfigOption] = []
+    """Values that the session's settings should start with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class NewSessionResponse(Model, kw_only=True):
-    """The result of `session/new`."""
+    """The id and first settings of a fresh conversation. The result of `session/new`."""
 
     session_id: SessionId
+    """What every later message calls this conversation."""
     config_options: Sequence[SessionConfigOption] = []
+    """All of the session's settings with their present values, not only those that changed."""
     available_commands: Sequence[AvailableCommand] = []
+    """All of the session's slash commands. A later list takes the place of this one."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Notice(Model, tag_field="sessionUpdate", tag="notice", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `notice`."""
+    """A passing remark or warning for the user. It is not history, and a client may never show it. A variant of
+    `SessionUpdate`.
+    """
 
     session_update: ClassVar[Literal["notice"]] = "notice"
+    """Tells this variant from the others: `sessionUpdate` is always `notice`. It is filled in for you."""
     severity: NoticeSeverity
+    """How loudly to show it."""
     title: Annotated[str, Meta(min_length=1)]
+    """The remark, in plain text that makes sense without `description`. Its length is at least 1."""
     description: str | None = None
+    """A longer explanation for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class NumberPropertySchema(Model, tag_field="type", tag="number", kw_only=True):
-    """The `ElicitationPropertySchema` whose `type` is `number`."""
+    """A question in a form that takes any number, fractions included. A variant of `ElicitationPropertySchema`."""
 
     type: ClassVar[Literal["number"]] = "number"
+    """Tells this variant from the others: `type` is always `number`. It is filled in for you."""
     title: str | None = None
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     minimum: float | None = None
+    """The lowest answer that is allowed."""
     maximum: float | None = None
+    """The highest answer that is allowed."""
     default: float | None = None
+    """The answer that the form starts with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class OtherAuthMethod(OpenModel):
-    """The `AuthMethod` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `AuthMethod`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     method_id: AuthMethodId
+    """The id of one of the ways to sign in that `initialize` lists."""
     name: str
+    """The label that the user sees."""
 
 
 class OtherAvailableCommand(OpenModel):
-    """The `AvailableCommand` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `AvailableCommand`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     name: str
+    """What the user types to run it. It has no spaces."""
     description: str
+    """A longer explanation for the user."""
 
 
 class OtherAvailableCommandInput(OpenModel):
-    """The `AvailableCommandInput` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `AvailableCommandInput`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherBackgroundWork(OpenModel):
-    """The `BackgroundWork` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `BackgroundWork`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherContentBlock(OpenModel):
-    """The `ContentBlock` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `ContentBlock`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherCursorAnchor(OpenModel):
-    """The `CursorAnchor` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `CursorAnchor`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherDiffChange(OpenModel):
-    """The `DiffChange` whose `operation` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `DiffChange`.
+    """
 
     operation: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     file_type: DiffFileType | None = None
+    """What sort of thing the path holds afterwards, or held if it was deleted. None if that is not known."""
     mime_type: MediaType | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class OtherElicitationAction(OpenModel):
-    """A form of the result of `elicitation/create`."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    form of the result of `elicitation/create`.
+    """
 
     action: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class OtherElicitationPropertySchema(OpenModel):
-    """The `ElicitationPropertySchema` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `ElicitationPropertySchema`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherInitialSessionConfigOption(OpenModel):
-    """The `InitialSessionConfigOption` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `InitialSessionConfigOption`.
+    """
 
     config_id: SessionConfigId
+    """The id of the setting."""
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     value: Any
+    """The value to give the setting."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class OtherMcpServer(OpenModel):
-    """The `McpServer` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `McpServer`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherMultiSelectItems(OpenModel):
-    """The `MultiSelectItems` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `MultiSelectItems`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherPlanUpdateContent(OpenModel):
-    """The `PlanUpdateContent` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `PlanUpdateContent`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     plan_id: PlanId
+    """Which of the session's plans this is about."""
 
 
 class OtherReplayFrom(OpenModel):
-    """The `ReplayFrom` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `ReplayFrom`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherRequestPermissionOutcome(OpenModel):
-    """The `RequestPermissionOutcome` whose `outcome` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `RequestPermissionOutcome`.
+    """
 
     outcome: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherRequestPermissionSubject(OpenModel):
-    """The `RequestPermissionSubject` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `RequestPermissionSubject`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherSessionConfigOption(OpenModel):
-    """The `SessionConfigOption` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `SessionConfigOption`.
+    """
 
     config_id: SessionConfigId
+    """The id of the setting."""
     name: str
+    """The label that the user sees."""
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     description: str | None = None
+    """A longer explanation for the user."""
     category: SessionConfigOptionCategory | None = None
+    """What the setting controls. It affects only how a client presents it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class OtherSessionUpdate(OpenModel):
-    """The `SessionUpdate` whose `sessionUpdate` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `SessionUpdate`.
+    """
 
     session_update: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherSetSessionConfigOptionRequest(OpenModel):
-    """A form of the params of `session/set_config_option`."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    form of the params of `session/set_config_option`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     config_id: SessionConfigId
+    """The id of the setting."""
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     value: Any
+    """The value to give the setting."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class OtherStateUpdateFields(OpenModel):
-    """The `StateUpdateFields` whose `state` is none of the known values. The untagged form of `OtherStateUpdate`."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `StateUpdateFields`. The untagged form of `OtherStateUpdate`.
+    """
 
     state: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class OtherStateUpdate(OtherStateUpdateFields, tag_field="sessionUpdate", tag="state_update"):
-    """The `SessionUpdate` whose `sessionUpdate` is `state_update` and `state` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `SessionUpdate`.
+    """
 
     session_update: ClassVar[Literal["state_update"]] = "state_update"
+    """Tells this variant from the others: `sessionUpdate` is always `state_update`. It is filled in for you."""
 
 
 class OtherToolCallContent(OpenModel):
-    """The `ToolCallContent` whose `type` is none of the known values."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    variant of `ToolCallContent`.
+    """
 
     type: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
 
 
 class PermissionOption(Model, kw_only=True):
-    """Used in `RequestPermissionRequest.options`."""
+    """One button of a permission prompt."""
 
     option_id: PermissionOptionId
+    """The id of the button, which the answer to the prompt repeats."""
     name: str
+    """The label that the user sees."""
     kind: PermissionOptionKind
+    """Whether the button allows or refuses, and for this once or for good."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PlanEntry(Model, kw_only=True):
-    """Used in `PlanItems.entries`."""
+    """One step of a to-do list."""
 
     content: str
+    """What is to be done, in words for the user."""
     priority: PlanEntryPriority
+    """How much the step matters beside the others."""
     status: PlanEntryStatus
+    """How far the step has got."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PlanItems(Model, tag_field="type", tag="items", kw_only=True):
-    """The `PlanUpdateContent` whose `type` is `items`."""
+    """A plan in the form of a to-do list. A variant of `PlanUpdateContent`."""
 
     type: ClassVar[Literal["items"]] = "items"
+    """Tells this variant from the others: `type` is always `items`. It is filled in for you."""
     plan_id: PlanId
+    """Which of the session's plans this is about."""
     entries: list[PlanEntry]
+    """Every step, finished ones too. A step that is left out disappears."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PlanMarkdown(Model, tag_field="type", tag="markdown", kw_only=True):
-    """The `PlanUpdateContent` whose `type` is `markdown`."""
+    """A plan in the form of a document. A variant of `PlanUpdateContent`."""
 
     type: ClassVar[Literal["markdown"]] = "markdown"
+    """Tells this variant from the others: `type` is always `markdown`. It is filled in for you."""
     plan_id: PlanId
+    """Which of the session's plans this is about."""
     content: str
+    """The whole document, every time."""
     path: AbsolutePath | None = None
+    """The file that the plan is also kept in, as an absolute path. Show `content` either way."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PlanRemoved(Model, tag_field="sessionUpdate", tag="plan_removed", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `plan_removed`."""
+    """Takes a plan off the screen. An id that the client does not know is harmless. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["plan_removed"]] = "plan_removed"
+    """Tells this variant from the others: `sessionUpdate` is always `plan_removed`. It is filled in for you."""
     plan_id: PlanId
+    """Which of the session's plans this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PlanUpdate(Model, tag_field="sessionUpdate", tag="plan_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `plan_update`."""
+    """Shows a plan, in place of any earlier one with the same id. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["plan_update"]] = "plan_update"
+    """Tells this variant from the others: `sessionUpdate` is always `plan_update`. It is filled in for you."""
     plan: PlanUpdateContent
+    """The whole plan as it now stands."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptAudioCapabilities(Model, kw_only=True):
-    """Used in `PromptCapabilities.audio`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `PromptCapabilities.audio`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.prompt`."""
+    """What a prompt may hold besides text and links, which every agent takes."""
 
     image: PromptImageCapabilities | None = None
+    """Set if a prompt may hold pictures."""
     audio: PromptAudioCapabilities | None = None
+    """Set if a prompt may hold sound clips."""
     embedded_context: PromptEmbeddedContextCapabilities | None = None
+    """Set if a prompt may hold attachments with their contents, and not only links to them."""
     skill: PromptSkillCapabilities | None = None
+    """Set if this side understands skills."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptEmbeddedContextCapabilities(Model, kw_only=True):
-    """Used in `PromptCapabilities.embedded_context`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `PromptCapabilities.embedded_context`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptImageCapabilities(Model, kw_only=True):
-    """Used in `PromptCapabilities.image`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `PromptCapabilities.image`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptRequest(Model, kw_only=True):
-    """The params of `session/prompt`."""
+    """What the user says next in a session. The params of `session/prompt`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     prompt: Annotated[Sequence[ContentBlock], Meta(min_length=1)]
+    """What the user says, in order. Text and links are always allowed; other blocks need a capability. Its length is
+    at least 1.
+    """
     idempotency_key: IdempotencyKey | None = None
+    """Send the same key when you retry this prompt, and the agent will not run it twice. None gives no such
+    protection.
+    """
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptResponse(Model, kw_only=True):
-    """The result of `session/prompt`."""
+    """Says that the agent has taken the prompt in. The turn is over only when an `IdleStateUpdate` says so. The
+    result of `session/prompt`.
+    """
 
     message_id: MessageId
+    """The id that the prompt got in the history. The update that echoes it may come earlier or later."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSkillCapabilities(Model, kw_only=True):
-    """Used in `PromptCapabilities.skill`."""
+    """Says that a prompt may invoke a skill."""
 
     inline: PromptSkillInlineCapabilities | None = None
+    """Set if a skill may stand anywhere in a prompt."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSkillInlineCapabilities(Model, kw_only=True):
-    """Used in `PromptSkillCapabilities.inline`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `PromptSkillCapabilities.inline`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestion(Model, kw_only=True):
-    """Used in `PromptSuggestionsUpdate.suggestions`."""
+    """A guess at what the user will want to say next."""
 
     prompt: Annotated[Sequence[ContentBlock], Meta(min_length=1)]
+    """What would be sent if the user took the suggestion. Its length is at least 1."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestionsAudioCapabilities(Model, kw_only=True):
-    """Used in `PromptSuggestionsCapabilities.audio`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `PromptSuggestionsCapabilities.audio`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestionsCapabilities(Model, kw_only=True):
-    """Used in `ClientSessionCapabilities.prompt_suggestions`."""
+    """Says that a client shows suggested prompts, and what they may hold."""
 
     image: PromptSuggestionsImageCapabilities | None = None
+    """Set if a prompt may hold pictures."""
     audio: PromptSuggestionsAudioCapabilities | None = None
+    """Set if a prompt may hold sound clips."""
     embedded_context: PromptSuggestionsEmbeddedContextCapabilities | None = None
+    """Set if a prompt may hold attachments with their contents, and not only links to them."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestionsEmbeddedContextCapabilities(Model, kw_only=True):
-    """Used in `PromptSuggestionsCapabilities.embedded_context`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `PromptSuggestionsCapabilities.embedded_context`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestionsImageCapabilities(Model, kw_only=True):
-    """Used in `PromptSuggestionsCapabilities.image`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `PromptSuggestionsCapabilities.image`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class PromptSuggestionsUpdate(Model, tag_field="sessionUpdate", tag="prompt_suggestions_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `prompt_suggestions_update`."""
+    """The suggested prompts from now on. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["prompt_suggestions_update"]] = "prompt_suggestions_update"
+    """Tells this variant from the others: `sessionUpdate` is always `prompt_suggestions_update`. It is filled in for
+    you.
+    """
     suggestions: list[PromptSuggestion]
+    """The guesses, best first. An empty list removes them."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ProviderCurrentConfig(Model, kw_only=True):
-    """Used in `ProviderInfo.current`."""
+    """Where a provider's calls go at present. It holds no secrets."""
 
     api_type: LlmProtocol
+    """The style of API that the endpoint speaks."""
     base_url: str
+    """The address that model calls go to."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ProviderInfo(Model, kw_only=True):
-    """Used in `ListProvidersResponse.providers`."""
+    """One model provider that a client can point elsewhere."""
 
     provider_id: ProviderId
+    """Which model provider this is about."""
     supported: Sequence[LlmProtocol]
+    """The styles of API that it can be pointed at."""
     required: bool
+    """True if the agent cannot work without it, so that it cannot be turned off."""
     current: ProviderCurrentConfig | None = None
+    """Where its calls go at present. None if it is turned off."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ProvidersCapabilities(Model, kw_only=True):
-    """Used in `AgentCapabilities.providers`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `AgentCapabilities.providers`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ProxyNotification(Model, kw_only=True):
-    """The schema's `ProxyNotification`."""
+    """The JSON-RPC envelope of a notification between a proxy and its conductor."""
 
     method: str
+    """The JSON-RPC method that is called."""
     params: ProxyNotificationParams | None = None
+    """The arguments of the method."""
 
 
 class ProxyRequest(Model, kw_only=True):
-    """The schema's `ProxyRequest`."""
+    """The JSON-RPC envelope of a request between a proxy and its conductor."""
 
     id: RequestId
+    """The response will repeat it."""
     method: str
+    """The JSON-RPC method that is called."""
     params: ProxyRequestParams | None = None
+    """The arguments of the method."""
 
 
 class ProxySuccessorNotification(Model, kw_only=True):
-    """The params of `proxy/successor`."""
+    """Wraps a notification on its way to or from the next component in a chain. The params of `proxy/successor`."""
 
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ProxySuccessorRequest(Model, kw_only=True):
-    """The params of `proxy/successor`."""
+    """Wraps a request on its way to or from the next component in a chain. The params of `proxy/successor`."""
 
     method: str
+    """The JSON-RPC method that is called."""
     params: Any = None
+    """The arguments of the method."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaCapabilities(Model, kw_only=True):
-    """Used in `AgentCapabilities.quota`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `AgentCapabilities.quota`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaExceededErrorData(Model, kw_only=True):
-    """The schema's `QuotaExceededErrorData`."""
+    """Comes with the error -32003, and says which allowance ran out."""
 
     pool_id: QuotaPoolId | None = None
+    """Which allowance this is."""
     meter_id: QuotaMeterId | None = None
+    """Which gauge of the allowance this is."""
     resets_at: str | None = None
+    """When the allowance fills up again, as RFC 3339 text."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaMeter(Model, kw_only=True):
-    """Used in `QuotaPool.meters`."""
+    """One gauge of an allowance, such as its use this week."""
 
     meter_id: QuotaMeterId
+    """Which gauge of the allowance this is."""
     label: str | None = None
+    """A short name for the user, which makes sense with nothing beside it."""
     used_percent: float | None = None
+    """How full the gauge is, where 100 is the limit. It can go higher."""
     used: float | None = None
+    """How much has gone in this period, counted in `unit`."""
     limit: float | None = None
+    """How much there is in all, counted in `unit`."""
     remaining: float | None = None
+    """How much is left, counted in `unit`."""
     unit: str | None = None
+    """What the amounts count: a currency code such as `USD`, or a unit of the provider's own."""
     window: str | None = None
+    """How long the gauge's period lasts, as ISO 8601 text such as `P1D`."""
     resets_at: str | None = None
+    """When the allowance fills up again, as RFC 3339 text."""
     status: QuotaMeterStatus | None = None
+    """Whether the gauge is fine, nearly full or over."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaPool(Model, kw_only=True):
-    """Used in `QuotaStatusResponse.pools`, `QuotaStatusUpdateNotification.pools`."""
+    """A budget that the account draws on, with its gauges."""
 
     pool_id: QuotaPoolId
+    """Which allowance this is."""
     meters: list[QuotaMeter]
+    """The allowance's gauges, in the order to show them."""
     label: str | None = None
+    """A short name for the user, which makes sense with nothing beside it."""
     description: str | None = None
+    """A longer explanation for the user."""
     state: QuotaPoolState | None = None
+    """Whether anything can be drawn from it now."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaStatusRequest(Model, kw_only=True):
-    """The params of `quota/status`."""
+    """Asks how much of each allowance is left. The params of `quota/status`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaStatusResponse(Model, kw_only=True):
-    """The result of `quota/status`."""
+    """How much of each allowance is left. The result of `quota/status`."""
 
     pools: list[QuotaPool]
+    """All of the account's allowances, in the order to show them."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class QuotaStatusUpdateNotification(Model, kw_only=True):
-    """The params of `quota/status_update`."""
+    """How much of each allowance is left after a change. The params of `quota/status_update`."""
 
     pools: list[QuotaPool]
+    """All of the account's allowances, in the order to show them."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ReplayComplete(Model, tag_field="sessionUpdate", tag="replay_complete", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `replay_complete`."""
+    """Follows the last replayed update of a resume that asked for history, even if there was none. A variant of
+    `SessionUpdate`.
+    """
 
     session_update: ClassVar[Literal["replay_complete"]] = "replay_complete"
+    """Tells this variant from the others: `sessionUpdate` is always `replay_complete`. It is filled in for you."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ReplayFromStart(Model, tag_field="type", tag="start", kw_only=True):
-    """The `ReplayFrom` whose `type` is `start`."""
+    """Asks for all the history that the agent has kept. A variant of `ReplayFrom`."""
 
     type: ClassVar[Literal["start"]] = "start"
+    """Tells this variant from the others: `type` is always `start`. It is filled in for you."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RequestFormElicitation(ElicitationRequestScope, tag_field="mode", tag="form", kw_only=True):
-    """A form of the params of `elicitation/create`."""
+    """A form for the user that belongs to a request in flight and to no session. A form of the params of
+    `elicitation/create`.
+    """
 
     mode: ClassVar[Literal["form"]] = "form"
+    """Tells this variant from the others: `mode` is always `form`. It is filled in for you."""
     message: str
+    """Tells the user what is being asked of them, and why."""
     requested_schema: ElicitationSchema
+    """The form to show."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RequestOtherElicitation(OpenModel):
-    """A form of the params of `elicitation/create`."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    form of the params of `elicitation/create`.
+    """
 
     message: str
+    """Tells the user what is being asked of them, and why."""
     mode: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     request_id: RequestId
+    """The JSON-RPC id of the request in flight that this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RequestPermissionRequest(Model, kw_only=True):
-    """The params of `session/request_permission`."""
+    """Asks the user to approve something before the agent does it. The params of `session/request_permission`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     title: str
+    """The question, in plain text. It does not rename the tool call."""
     options: Annotated[list[PermissionOption], Meta(min_length=1)]
+    """The buttons to offer, in order. Its length is at least 1."""
     description: str | None = None
+    """A longer explanation for the user."""
     subject: RequestPermissionSubject | None = None
+    """The tool call or command that needs approval, if there is one to show."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RequestPermissionResponse(Model, kw_only=True):
-    """The result of `session/request_permission`."""
+    """The user's answer to a permission prompt. The result of `session/request_permission`."""
 
     outcome: RequestPermissionOutcome
+    """Which button was pressed, or that none was."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RequestUrlElicitation(ElicitationRequestScope, tag_field="mode", tag="url", kw_only=True):
-    """A form of the params of `elicitation/create`."""
+    """A page for the user to visit that belongs to a request in flight and to no session. A form of the params of
+    `elicitation/create`.
+    """
 
     mode: ClassVar[Literal["url"]] = "url"
+    """Tells this variant from the others: `mode` is always `url`. It is filled in for you."""
     message: str
+    """Tells the user what is being asked of them, and why."""
     elicitation_id: ElicitationId
+    """Names the visit to a URL. `elicitation/complete` repeats it when the visit is over."""
     url: str
+    """The page to visit. Show the whole address, and open it only if the user agrees."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RequiresActionStateUpdateFields(Model, kw_only=True):
-    """The `StateUpdateFields` whose `state` is `requires_action`. The untagged form of `RequiresActionStateUpdate`."""
+    """The turn cannot go on until the user does something, such as answer a permission prompt. A variant of
+    `StateUpdateFields`. The untagged form of `RequiresActionStateUpdate`.
+    """
 
     state: Literal["requires_action"] = msgspec.field(default_factory=lambda: "requires_action")
+    """Tells this variant from the others: `state` is always `requires_action`. It is filled in for you."""
     background: Sequence[BackgroundWork] | None = None
+    """All that is running on its own. An empty list means nothing is; None leaves that open."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class RequiresActionStateUpdate(
     RequiresActionStateUpdateFields, tag_field="sessionUpdate", tag="state_update", kw_only=True
 ):
-    """The `SessionUpdate` whose `sessionUpdate` is `state_update` and `state` is `requires_action`."""
+    """The turn cannot go on until the user does something, such as answer a permission prompt. A variant of
+    `SessionUpdate`.
+    """
 
     session_update: ClassVar[Literal["state_update"]] = "state_update"
+    """Tells this variant from the others: `sessionUpdate` is always `state_update`. It is filled in for you."""
 
 
 class ResourceLink(Model, tag_field="type", tag="resource_link", kw_only=True):
-    """The `ContentBlock` whose `type` is `resource_link`."""
+    """Points to a file or other resource, and leaves it to the receiver to fetch the contents. A variant of
+    `ContentBlock`.
+    """
 
     type: ClassVar[Literal["resource_link"]] = "resource_link"
+    """Tells this variant from the others: `type` is always `resource_link`. It is filled in for you."""
     name: str
+    """What the resource is called, such as a file's name."""
     uri: str
+    """Where to find the resource, such as a `file://` address."""
     title: str | None = None
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     icons: list[Icon] | None = None
+    """Pictures that a client can show beside the link."""
     mime_type: MediaType | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     size: UInt | None = None
+    """How many bytes the resource has."""
     annotations: Annotations | None = None
+    """Hints on who this block is for and how much it matters."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ResultAgentResponse(Model, kw_only=True):
-    """A form of `AgentResponse`."""
+    """The JSON-RPC envelope of an agent's result. The runtime builds it for you. A variant of `AgentResponse`."""
 
     id: RequestId
+    """The same as in the request."""
     result: Any
+    """What the method returned."""
 
 
 class ResultClientResponse(Model, kw_only=True):
-    """A form of `ClientResponse`."""
+    """The JSON-RPC envelope of a client's result. The runtime builds it for you. A variant of `ClientResponse`."""
 
     id: RequestId
+    """The same as in the request."""
     result: Any
+    """What the method returned."""
 
 
 class ResultMessageMcpResponse(Model, kw_only=True):
-    """A form of the result of `mcp/message`."""
+    """The MCP server answered with a result. A form of the result of `mcp/message`."""
 
     result: Any
+    """What the method returned."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ResultProxyResponse(Model, kw_only=True):
-    """A form of `ProxyResponse`."""
+    """The JSON-RPC envelope of a result between a proxy and its conductor. A variant of `ProxyResponse`."""
 
     id: RequestId
+    """The same as in the request."""
     result: Any
+    """What the method returned."""
 
 
 class ResumeSessionRequest(Model, kw_only=True):
-    """The params of `session/resume`."""
+    """Reopens a stored session, and sends its history again if `replay_from` asks for it. The params of
+    `session/resume`.
+    """
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     cwd: AbsolutePath
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     additional_directories: list[AbsolutePath] = []
+    """Absolute paths of further folders to work in, beside `cwd`. The list is complete, so an empty one means none."""
     mcp_servers: Sequence[McpServer] = []
+    """The MCP servers whose tools the agent should have in this session."""
     replay_from: ReplayFrom | None = None
+    """The first point of the history to send again. None sends no history."""
     system_prompt: SystemPrompt | None = None
+    """Standing instructions for the model. None leaves them to the agent."""
     config_options: Sequence[InitialSessionConfigOption] = []
+    """Values that the session's settings should start with."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ResumeSessionResponse(Model, kw_only=True):
-    """The result of `session/resume`."""
+    """The settings of a reopened session. The result of `session/resume`."""
 
     config_options: Sequence[SessionConfigOption] = []
+    """All of the session's settings with their present values, not only those that changed."""
     available_commands: Sequence[AvailableCommand] = []
+    """All of the session's slash commands. A later list takes the place of this one."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class RunningStateUpdateFields(Model, kw_only=True):
-    """The `StateUpdateFields` whose `state` is `running`. The untagged form of `RunningStateUpdate`."""
+    """The session is in a turn. A variant of `StateUpdateFields`. The untagged form of `RunningStateUpdate`."""
 
     state: Literal["running"] = msgspec.field(default_factory=lambda: "running")
+    """Tells this variant from the others: `state` is always `running`. It is filled in for you."""
     background: Sequence[BackgroundWork] | None = None
+    """All that is running on its own. An empty list means nothing is; None leaves that open."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class RunningStateUpdate(RunningStateUpdateFields, tag_field="sessionUpdate", tag="state_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `state_update` and `state` is `running`."""
+    """The session is in a turn. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["state_update"]] = "state_update"
+    """Tells this variant from the others: `sessionUpdate` is always `state_update`. It is filled in for you."""
 
 
 class SelectedPermissionOutcome(Model, tag_field="outcome", tag="selected", kw_only=True):
-    """The `RequestPermissionOutcome` whose `outcome` is `selected`."""
+    """The user pressed a button. Look up its kind, since it may be a refusal. A variant of
+    `RequestPermissionOutcome`.
+    """
 
     outcome: ClassVar[Literal["selected"]] = "selected"
+    """Tells this variant from the others: `outcome` is always `selected`. It is filled in for you."""
     option_id: PermissionOptionId
+    """The id of the button, which the answer to the prompt repeats."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionAdditionalDirectoriesCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.additional_directories`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `SessionCapabilities.additional_directories`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionArchiveCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.archive`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.archive`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionCancelCapabilities(Model, kw_only=True):
-    """Used in `SubagentSessionCapabilities.cancel`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `SubagentSessionCapabilities.cancel`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionCapabilities(Model, kw_only=True):
-    """Used in `AgentCapabilities.session`."""
+    """What an agent can do with sessions beyond the basics."""
 
     prompt: PromptCapabilities | None = None
+    """What a prompt may hold besides text and links."""
     mcp: McpCapabilities | None = None
+    """The ways in which the agent can reach an MCP server. None means that it takes no servers."""
     delete: SessionDeleteCapabilities | None = None
+    """Set if the agent answers `session/delete`."""
     additional_directories: SessionAdditionalDirectoriesCapabilities | None = None
+    """Set if a session can have more folders than its `cwd`."""
     system_prompt: SessionSystemPromptCapabilities | None = None
+    """Set if a client may give a session standing instructions."""
     fork: SessionForkCapabilities | None = None
+    """Set if `session/fork` can be used."""
     archive: SessionArchiveCapabilities | None = None
+    """Set if the agent can archive sessions and bring them back."""
     status: SessionStatusCapabilities | None = None
+    """Set if the agent answers `session/status`."""
     options: SessionOptionsCapabilities | None = None
+    """Set if the agent answers `session/options`."""
     title: SessionTitleCapabilities | None = None
+    """Set if a client may rename a session. An agent can name sessions itself either way."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionConfigBoolean(Model, tag_field="type", tag="boolean", kw_only=True):
-    """The `SessionConfigOption` whose `type` is `boolean`."""
+    """A session's setting that is either on or off. A variant of `SessionConfigOption`."""
 
     type: ClassVar[Literal["boolean"]] = "boolean"
+    """Tells this variant from the others: `type` is always `boolean`. It is filled in for you."""
     config_id: SessionConfigId
+    """The id of the setting."""
     name: str
+    """The label that the user sees."""
     current_value: bool
+    """How the setting stands now."""
     description: str | None = None
+    """A longer explanation for the user."""
     category: SessionConfigOptionCategory | None = None
+    """What the setting controls. It affects only how a client presents it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionConfigSelect(Model, tag_field="type", tag="select", kw_only=True):
-    """The `SessionConfigOption` whose `type` is `select`."""
+    """A session's setting that is picked from a menu. A variant of `SessionConfigOption`."""
 
     type: ClassVar[Literal["select"]] = "select"
+    """Tells this variant from the others: `type` is always `select`. It is filled in for you."""
     config_id: SessionConfigId
+    """The id of the setting."""
     name: str
+    """The label that the user sees."""
     current_value: SessionConfigValueId
+    """The `value` of the choice that is picked now."""
     options: SessionConfigSelectOptions
+    """The choices, in the order to show them."""
     description: str | None = None
+    """A longer explanation for the user."""
     category: SessionConfigOptionCategory | None = None
+    """What the setting controls. It affects only how a client presents it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionConfigSelectGroup(Model, kw_only=True):
-    """The schema's `SessionConfigSelectGroup`."""
+    """A heading in a setting's menu, with the choices under it."""
 
     group_id: SessionConfigGroupId
+    """The id of this heading, which no other heading of the setting has."""
     name: str
+    """The label that the user sees."""
     options: Annotated[list[SessionConfigSelectOption], Meta(min_length=1)]
+    """The choices, in the order to show them. Its length is at least 1."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionConfigSelectOption(Model, kw_only=True):
-    """Used in `SessionConfigSelectGroup.options`."""
+    """One choice in a setting's menu."""
 
     value: SessionConfigValueId
+    """What a client sends to pick this choice."""
     name: str
+    """The label that the user sees."""
     description: str | None = None
+    """A longer explanation for the user."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionDeleteCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.delete`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.delete`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionForkCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.fork`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.fork`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionFormElicitation(ElicitationSessionScope, tag_field="mode", tag="form", kw_only=True):
-    """A form of the params of `elicitation/create`."""
+    """A form for the user that belongs to a session. A form of the params of `elicitation/create`."""
 
     mode: ClassVar[Literal["form"]] = "form"
+    """Tells this variant from the others: `mode` is always `form`. It is filled in for you."""
     message: str
+    """Tells the user what is being asked of them, and why."""
     requested_schema: ElicitationSchema
+    """The form to show."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionInfo(Model, kw_only=True):
-    """Used in `ListSessionsResponse.sessions`."""
+    """One row in the list of stored sessions."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     cwd: AbsolutePath
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     additional_directories: list[AbsolutePath] = []
+    """Absolute paths of further folders to work in, beside `cwd`. The list is complete, so an empty one means none."""
     title: str | None = None
+    """A short heading for the user."""
     updated_at: str | None = None
+    """When the session was last used, as text like `2031-02-03T04:05:06Z`."""
     archived: bool | None = None
+    """True if the session is hidden from the usual list."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionInfoUpdate(Model, tag_field="sessionUpdate", tag="session_info_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_info_update`. A field left `UNSET` keeps its old value,
-    and None clears it.
-    """
+    """Changes how a session appears in a list, such as its title. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["session_info_update"]] = "session_info_update"
+    """Tells this variant from the others: `sessionUpdate` is always `session_info_update`. It is filled in for you."""
     title: str | UnsetType | None = UNSET
+    """A short heading for the user. Leave it `UNSET` to keep the old value; None clears it."""
     updated_at: str | UnsetType | None = UNSET
+    """When the session was last used, as text like `2031-02-03T04:05:06Z`. Leave it `UNSET` to keep the old value;
+    None clears it.
+    """
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Only the top-level keys
+    that you give change, and a key whose value is None goes. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
 
 
 class SessionMessage(Model, tag_field="sessionUpdate", tag="session_message", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_message`. A field left `UNSET` keeps its old value, and
-    None clears it.
+    """Creates or changes a message that one session sent to another, such as a parent's task for its child. A
+    variant of `SessionUpdate`.
     """
 
     session_update: ClassVar[Literal["session_message"]] = "session_message"
+    """Tells this variant from the others: `sessionUpdate` is always `session_message`. It is filled in for you."""
     message_id: MessageId
+    """Which message this is, or is part of. A different id means a different message."""
     sender_session_id: SessionId | UnsetType | None = UNSET
+    """The session that wrote the message. Leave it `UNSET` to keep the old value; None clears it."""
     recipient_session_id: SessionId | UnsetType | None = UNSET
+    """The session that the message went to. Leave it `UNSET` to keep the old value; None clears it."""
     sender_message_id: MessageId | UnsetType | None = UNSET
+    """The id that this message has in the history of the session that wrote it. Leave it `UNSET` to keep the old
+    value; None clears it.
+    """
     recipient_message_id: MessageId | UnsetType | None = UNSET
+    """The id that this message has in the history of the session that got it. Leave it `UNSET` to keep the old
+    value; None clears it.
+    """
     content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    """The whole message. It overwrites any chunks before it. Leave it `UNSET` to keep the old value; None clears it."""
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Only the top-level keys
+    that you give change, and a key whose value is None goes. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
 
 
 class SessionMessageChunk(Model, tag_field="sessionUpdate", tag="session_message_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `session_message_chunk`."""
+    """The next piece of a message that one session is sending to another. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["session_message_chunk"]] = "session_message_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `session_message_chunk`. It is filled in for
+    you.
+    """
     message_id: MessageId
+    """Which message this is, or is part of. A different id means a different message."""
     content: ContentBlock
+    """The block to add to the end of the message."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionMessageCursorAnchor(CursorMessageAnchor, tag_field="type", tag="session_message", kw_only=True):
-    """The `CursorAnchor` whose `type` is `session_message`."""
+    """Puts a cursor next to a message between sessions. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["session_message"]] = "session_message"
+    """Tells this variant from the others: `type` is always `session_message`. It is filled in for you."""
 
 
 class SessionNotFoundErrorData(Model, kw_only=True):
-    """The schema's `SessionNotFoundErrorData`."""
+    """Comes with the error -32002 when no open session has the id that was given."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionOptionsCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.options`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.options`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionOptionsRequest(Model, kw_only=True):
-    """The params of `session/options`."""
+    """Previews a session's settings without opening it. The params of `session/options`."""
 
     cwd: AbsolutePath
+    """The folder to work in, as an absolute path. Relative paths start from it."""
     additional_directories: list[AbsolutePath] = []
+    """Absolute paths of further folders to work in, beside `cwd`. The list is complete, so an empty one means none."""
     session_id: SessionId | None = None
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionOptionsResponse(Model, kw_only=True):
-    """The result of `session/options`."""
+    """The settings that a session would have if it were opened now. The result of `session/options`."""
 
     config_options: Sequence[SessionConfigOption] = []
+    """All of the session's settings with their present values, not only those that changed."""
     available_commands: Sequence[AvailableCommand] = []
+    """All of the session's slash commands. A later list takes the place of this one."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionOtherElicitation(OpenModel):
-    """A form of the params of `elicitation/create`."""
+    """A kind that this version does not define: a vendor's own if its tag starts with `_`, else a later ACP's. A
+    form of the params of `elicitation/create`.
+    """
 
     message: str
+    """Tells the user what is being asked of them, and why."""
     mode: str
+    """The unknown tag, as it came. Start a tag of your own with `_`."""
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     tool_call_id: ToolCallId | None = None
+    """Which tool call this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionReference(Model, tag_field="type", tag="session", kw_only=True):
-    """The `ToolCallContent` whose `type` is `session`."""
+    """Lets a tool call link to a second session, often a child that it started. It only affects display. A variant
+    of `ToolCallContent`.
+    """
 
     type: ClassVar[Literal["session"]] = "session"
+    """Tells this variant from the others: `type` is always `session`. It is filled in for you."""
     session_id: SessionId
+    """The session to link to."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionStatusCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.status`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.status`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionStatusRequest(Model, kw_only=True):
-    """The params of `session/status`."""
+    """Asks whether a session is loaded, and leaves it as it is. The params of `session/status`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionStatusResponse(Model, kw_only=True):
-    """The result of `session/status`."""
+    """Whether a session was loaded at the moment of asking. The result of `session/status`."""
 
     status: SessionStatus
+    """Whether the session is loaded. Read any value that you do not know as `saved`."""
     state: StateUpdateFields | None = None
+    """What the session is doing at the moment."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
     def __post_init__(self) -> None:
         self.state = untagged(self.state)
 
 
 class SessionSystemPromptCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.system_prompt`."""
+    """Says that a client may give the model standing instructions."""
 
     mode: SessionSystemPromptModeCapabilities | None = None
+    """What else the agent can do with the instructions than add them to its own."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionSystemPromptModeCapabilities(Model, kw_only=True):
-    """Used in `SessionSystemPromptCapabilities.mode`."""
+    """What else an agent can do with a client's instructions than add them to its own."""
 
     override: SessionSystemPromptOverrideCapabilities | None = None
+    """Set if a client's instructions can take the place of the agent's own."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionSystemPromptOverrideCapabilities(Model, kw_only=True):
-    """Used in `SessionSystemPromptModeCapabilities.override`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `SessionSystemPromptModeCapabilities.override`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionTitleCapabilities(Model, kw_only=True):
-    """Used in `SessionCapabilities.title`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `SessionCapabilities.title`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SessionUrlElicitation(ElicitationSessionScope, tag_field="mode", tag="url", kw_only=True):
-    """A form of the params of `elicitation/create`."""
+    """A page for the user to visit that belongs to a session. A form of the params of `elicitation/create`."""
 
     mode: ClassVar[Literal["url"]] = "url"
+    """Tells this variant from the others: `mode` is always `url`. It is filled in for you."""
     message: str
+    """Tells the user what is being asked of them, and why."""
     elicitation_id: ElicitationId
+    """Names the visit to a URL. `elicitation/complete` repeats it when the visit is over."""
     url: str
+    """The page to visit. Show the whole address, and open it only if the user agrees."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetProviderRequest(Model, kw_only=True):
-    """The params of `providers/set`."""
+    """Points a model provider at an endpoint, and forgets its earlier setup. The params of `providers/set`."""
 
     provider_id: ProviderId
+    """Which model provider this is about."""
     api_type: LlmProtocol
+    """The style of API that the endpoint speaks."""
     base_url: str
+    """The address that model calls go to."""
     headers: dict[str, str] = {}
+    """Headers to send with each call. They often hold credentials."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetProviderResponse(Model, kw_only=True):
-    """The result of `providers/set`."""
+    """An acknowledgement with no data. The result of `providers/set`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetSessionConfigOptionResponse(Model, kw_only=True):
-    """The result of `session/set_config_option`."""
+    """Every setting after a change, since changing one can affect others. The result of `session/set_config_option`."""
 
     config_options: Sequence[SessionConfigOption]
+    """All of the session's settings with their present values, not only those that changed."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetSessionTitleRequest(Model, kw_only=True):
-    """The params of `session/set_title`."""
+    """Renames a session. The params of `session/set_title`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     title: str
+    """The name that the user wants. The agent may tidy it, or refuse it with -32602."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SetSessionTitleResponse(Model, kw_only=True):
-    """The result of `session/set_title`."""
+    """The name that a session ended up with. The result of `session/set_title`."""
 
     title: str
+    """The name as it was saved. Show this one, since the agent may have tidied yours."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Skill(Model, tag_field="type", tag="skill", kw_only=True):
-    """The `AvailableCommand` whose `type` is `skill`."""
+    """A packaged set of instructions that the user can pick from the command menu. A variant of `AvailableCommand`."""
 
     type: ClassVar[Literal["skill"]] = "skill"
+    """Tells this variant from the others: `type` is always `skill`. It is filled in for you."""
     name: str
+    """What a `SkillReference` calls it. It has no spaces."""
     description: str
+    """A longer explanation for the user."""
     path: AbsolutePath | None = None
+    """Where the file is, as an absolute path."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SkillReference(Model, tag_field="type", tag="skill", kw_only=True):
-    """The `ContentBlock` whose `type` is `skill`."""
+    """Invokes a skill from inside a prompt. A variant of `ContentBlock`."""
 
     type: ClassVar[Literal["skill"]] = "skill"
+    """Tells this variant from the others: `type` is always `skill`. It is filled in for you."""
     name: str
+    """Which of the session's skills to use."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class StringMultiSelectItems(Model, tag_field="type", tag="string", kw_only=True):
-    """The `MultiSelectItems` whose `type` is `string`."""
+    """Choices that are shown as their own values. A variant of `MultiSelectItems`."""
 
     type: ClassVar[Literal["string"]] = "string"
+    """Tells this variant from the others: `type` is always `string`. It is filled in for you."""
     enum: Annotated[list[str], Meta(min_length=1)]
+    """The values to choose from, which are also their labels. Its length is at least 1."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class StringPropertySchema(Model, tag_field="type", tag="string", kw_only=True):
-    """The `ElicitationPropertySchema` whose `type` is `string`."""
+    """A question in a form that takes text, or one choice from a menu if `enum` or `one_of` is given. A variant of
+    `ElicitationPropertySchema`.
+    """
 
     type: ClassVar[Literal["string"]] = "string"
+    """Tells this variant from the others: `type` is always `string`. It is filled in for you."""
     title: str | None = None
+    """A short heading for the user."""
     description: str | None = None
+    """A longer explanation for the user."""
     min_length: UInt32 | None = None
+    """The fewest characters that the answer may have."""
     max_length: UInt32 | None = None
+    """The most characters that the answer may have."""
     format: StringFormat | None = None
+    """A shape that the answer must have, such as a mail address."""
     default: str | None = None
+    """The answer that the form starts with."""
     enum: Annotated[list[str], Meta(min_length=1)] | None = None
+    """The values to choose from, which are also their labels. Its length is at least 1."""
     one_of: Annotated[list[EnumOption], Meta(min_length=1)] | None = None
+    """The values to choose from, each with a label of its own. Its length is at least 1."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SubagentSessionCapabilities(Model, kw_only=True):
-    """Used in `SubagentUpdate.capabilities`."""
+    """What the client may do to one child session besides watch it."""
 
     cancel: SessionCancelCapabilities | None = None
+    """Set if the client may stop this now."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class SubagentUpdate(Model, tag_field="sessionUpdate", tag="subagent_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `subagent_update`. A field left `UNSET` keeps its old value, and
-    None clears it.
-    """
+    """Announces or changes a child session. It is sent on the parent's session. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["subagent_update"]] = "subagent_update"
+    """Tells this variant from the others: `sessionUpdate` is always `subagent_update`. It is filled in for you."""
     session_id: SessionId
+    """The child's own id, which its updates will carry."""
     title: str | UnsetType | None = UNSET
+    """A short heading for the user. Leave it `UNSET` to keep the old value; None clears it."""
     description: str | UnsetType | None = UNSET
+    """What the child is for, in words for the user. Leave it `UNSET` to keep the old value; None clears it."""
     capabilities: SubagentSessionCapabilities | UnsetType | None = UNSET
+    """What the client may do to this now. A new value takes the place of the whole old one. Leave it `UNSET` to keep
+    the old value; None clears it.
+    """
     state: StateUpdateFields | UnsetType | None = UNSET
+    """Whether the child is working, waiting for the user or idle. Leave it `UNSET` to keep the old value; None
+    clears it.
+    """
     cwd: AbsolutePath | UnsetType | None = UNSET
+    """The child's folder, as an absolute path. Without a value it has its parent's. Leave it `UNSET` to keep the old
+    value; None clears it.
+    """
     additional_directories: list[AbsolutePath] | UnsetType | None = UNSET
+    """Absolute paths of the child's further folders. Without a value it has its parent's. Leave it `UNSET` to keep
+    the old value; None clears it.
+    """
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Only the top-level keys
+    that you give change, and a key whose value is None goes. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
 
     def __post_init__(self) -> None:
         self.state = untagged(self.state)
 
 
 class SystemPrompt(Model, kw_only=True):
-    """Used in `ForkSessionRequest.system_prompt`, `NewSessionRequest.system_prompt`,
-    `ResumeSessionRequest.system_prompt`.
-    """
+    """Standing instructions for the model that come from the client."""
 
     mode: SystemPromptMode
+    """Whether they are added to what the agent tells its model, or take its place. An agent refuses a mode that it
+    lacks.
+    """
     content: Annotated[Sequence[ContentBlock], Meta(min_length=1)]
+    """The instructions, as one or more text blocks. Its length is at least 1."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Terminal(Model, tag_field="type", tag="terminal", kw_only=True):
-    """The `ToolCallContent` whose `type` is `terminal`."""
+    """Shows a terminal's live output inside a tool call. A variant of `ToolCallContent`."""
 
     type: ClassVar[Literal["terminal"]] = "terminal"
+    """Tells this variant from the others: `type` is always `terminal`. It is filled in for you."""
     terminal_id: TerminalId
+    """Which terminal this is about."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TerminalAuthCapabilities(Model, kw_only=True):
-    """Used in `ClientAuthCapabilities.terminal`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in
+    `ClientAuthCapabilities.terminal`.
+    """
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TerminalCancelCapabilities(Model, kw_only=True):
-    """Used in `TerminalCapabilities.cancel`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `TerminalCapabilities.cancel`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TerminalCapabilities(Model, kw_only=True):
-    """Used in `TerminalUpdate.capabilities`."""
+    """What the client may do to one terminal right now."""
 
     cancel: TerminalCancelCapabilities | None = None
+    """Set if the client may stop this now."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TerminalExitStatus(Model, kw_only=True):
-    """Used in `TerminalUpdate.exit_status`."""
+    """How a process ended."""
 
     exit_code: int | None = None
+    """The number that the process returned. None if it gave none, as when a signal ended it."""
     signal: str | None = None
+    """The name of what killed the process, such as `SIGTERM`. None if it ended by itself."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TerminalOutput(Model, kw_only=True):
-    """Used in `TerminalUpdate.output`."""
+    """All of a terminal's output so far. It takes the place of what the client had."""
 
     data: str
+    """The bytes, in base64."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TerminalOutputChunk(Model, tag_field="sessionUpdate", tag="terminal_output_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `terminal_output_chunk`."""
+    """The next bytes that a terminal's process wrote. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["terminal_output_chunk"]] = "terminal_output_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `terminal_output_chunk`. It is filled in for
+    you.
+    """
     terminal_id: TerminalId
+    """Which terminal this is about."""
     data: str
+    """The bytes, in base64. Decode each chunk by itself; one may end in the middle of a character."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TerminalSize(Model, kw_only=True):
-    """Used in `TerminalUpdate.size`."""
+    """How wide and tall a terminal is, counted in characters."""
 
     cols: Annotated[int, Meta(ge=1, le=65535)]
+    """The width, in characters. At least 1."""
     rows: Annotated[int, Meta(ge=1, le=65535)]
+    """The height, in lines. At least 1."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TerminalUpdate(Model, tag_field="sessionUpdate", tag="terminal_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `terminal_update`. A field left `UNSET` keeps its old value, and
-    None clears it.
-    """
+    """Announces or changes a terminal that runs on the agent's side. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["terminal_update"]] = "terminal_update"
+    """Tells this variant from the others: `sessionUpdate` is always `terminal_update`. It is filled in for you."""
     terminal_id: TerminalId
+    """Which terminal this is about."""
     command: str | UnsetType | None = UNSET
+    """The command line, for the user to read. Leave it `UNSET` to keep the old value; None clears it."""
     cwd: AbsolutePath | UnsetType | None = UNSET
+    """The folder that the command runs in, as an absolute path. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
     output: TerminalOutput | UnsetType | None = UNSET
+    """All output so far. It overwrites any chunks before it. Leave it `UNSET` to keep the old value; None clears it."""
     exit_status: TerminalExitStatus | UnsetType | None = UNSET
+    """How the process ended. It has no value while the process runs. Leave it `UNSET` to keep the old value; None
+    clears it.
+    """
     size: TerminalSize | UnsetType | None = UNSET
+    """The screen that the process believes it has, so that a client can lay the output out alike. Leave it `UNSET`
+    to keep the old value; None clears it.
+    """
     capabilities: TerminalCapabilities | UnsetType | None = UNSET
+    """What the client may do to this now. A new value takes the place of the whole old one. Leave it `UNSET` to keep
+    the old value; None clears it.
+    """
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Only the top-level keys
+    that you give change, and a key whose value is None goes. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
 
 
 class TextCommandInput(Model, tag_field="type", tag="text", kw_only=True):
-    """The `AvailableCommandInput` whose `type` is `text`."""
+    """Says that a slash command takes the rest of the line as free text. A variant of `AvailableCommandInput`."""
 
     type: ClassVar[Literal["text"]] = "text"
+    """Tells this variant from the others: `type` is always `text`. It is filled in for you."""
     hint: str
+    """Placeholder text that tells the user what to type after the command."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TextContent(Model, tag_field="type", tag="text", kw_only=True):
-    """The `ContentBlock` whose `type` is `text`."""
+    """A run of text, which clients usually render as Markdown. A variant of `ContentBlock`."""
 
     type: ClassVar[Literal["text"]] = "text"
+    """Tells this variant from the others: `type` is always `text`. It is filled in for you."""
     text: str
+    """The text itself."""
     annotations: Annotations | None = None
+    """Hints on who this block is for and how much it matters."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TextResourceContents(Model, kw_only=True):
-    """A form of `EmbeddedResourceResource`."""
+    """The text of a resource, with the URI that it came from. A variant of `EmbeddedResourceResource`."""
 
     text: str
+    """The text itself."""
     uri: str
+    """Where the contents come from, such as a `file://` address."""
     mime_type: MediaType | None = None
+    """The format of the contents, such as `image/png` or `text/plain`."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class TitledMultiSelectItems(Model, kw_only=True):
-    """A form of `MultiSelectItems`."""
+    """Choices that each have a label apart from their value. A variant of `MultiSelectItems`."""
 
     any_of: Annotated[list[EnumOption], Meta(min_length=1)]
+    """The choices, each with its label. Its length is at least 1."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class ToolCallCancelCapabilities(Model, kw_only=True):
-    """Used in `ToolCallCapabilities.cancel`."""
+    """An empty marker. Its presence says yes, and None in its place says no. Used in `ToolCallCapabilities.cancel`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ToolCallCapabilities(Model, kw_only=True):
-    """Used in `ToolCallUpdateFields.capabilities`."""
+    """What the client may do to one tool call right now."""
 
     cancel: ToolCallCancelCapabilities | None = None
+    """Set if the client may stop this now."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ToolCallContentChunk(Model, tag_field="sessionUpdate", tag="tool_call_content_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `tool_call_content_chunk`."""
+    """Adds one item to what a tool call shows, and keeps the items before it. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["tool_call_content_chunk"]] = "tool_call_content_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `tool_call_content_chunk`. It is filled in for
+    you.
+    """
     tool_call_id: ToolCallId
+    """Which tool call this is about."""
     content: ToolCallContent
+    """The item to add to the end of what the call shows."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ToolCallLocation(Model, kw_only=True):
-    """Used in `ToolCallUpdateFields.locations`."""
+    """A place in a file that a tool is working on, so that an editor can jump there."""
 
     path: AbsolutePath
+    """Where the file is, as an absolute path."""
     line: Annotated[int, Meta(ge=1, le=4294967295)] | None = None
+    """A line of the file, counted from 1. At least 1."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class ToolCallPermissionSubject(Model, tag_field="type", tag="tool_call", kw_only=True):
-    """The `RequestPermissionSubject` whose `type` is `tool_call`."""
+    """The tool call that a permission request is about. A variant of `RequestPermissionSubject`."""
 
     type: ClassVar[Literal["tool_call"]] = "tool_call"
+    """Tells this variant from the others: `type` is always `tool_call`. It is filled in for you."""
     tool_call: ToolCallUpdateFields
+    """The tool call that needs approval. What is set here also updates what the client shows of it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
     def __post_init__(self) -> None:
         self.tool_call = untagged(self.tool_call)
 
 
 class ToolCallUpdateFields(Model, kw_only=True):
-    """The untagged form of `ToolCallUpdate`. A field left `UNSET` keeps its old value, and None clears it."""
+    """Announces a use of a tool, or changes the one that has this id. The untagged form of `ToolCallUpdate`."""
 
     tool_call_id: ToolCallId
+    """Which tool call this is about."""
     name: str | UnsetType | None = UNSET
+    """What the model calls the tool, such as `read_file`. Leave it `UNSET` to keep the old value; None clears it."""
     title: str | UnsetType | None = UNSET
+    """The line that heads the call on screen, such as `Read main.py`. Leave it `UNSET` to keep the old value; None
+    clears it.
+    """
     kind: ToolKind | UnsetType | None = UNSET
+    """What sort of work the tool does, which guides its icon. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
     status: ToolCallStatus | UnsetType | None = UNSET
+    """How far the call has got. Leave it `UNSET` to keep the old value; None clears it."""
     content: Sequence[ToolCallContent] | UnsetType | None = UNSET
+    """All that the call shows from now on. It does not add to the old list. Leave it `UNSET` to keep the old value;
+    None clears it.
+    """
     locations: list[ToolCallLocation] | UnsetType | None = UNSET
+    """All the places that the tool is working on. It does not add to the old list. Leave it `UNSET` to keep the old
+    value; None clears it.
+    """
     raw_input: Any = UNSET
+    """The tool's arguments as the model gave them, in any JSON shape. Leave it `UNSET` to keep the old value; None
+    clears it.
+    """
     raw_output: Any = UNSET
+    """What the tool returned, in any JSON shape. Put what the user should see in `content`. Leave it `UNSET` to keep
+    the old value; None clears it.
+    """
     capabilities: ToolCallCapabilities | UnsetType | None = UNSET
+    """What the client may do to this now. A new value takes the place of the whole old one. Leave it `UNSET` to keep
+    the old value; None clears it.
+    """
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Only the top-level keys
+    that you give change, and a key whose value is None goes. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
 
 
 class ToolCallUpdate(ToolCallUpdateFields, tag_field="sessionUpdate", tag="tool_call_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `tool_call_update`. A field left `UNSET` keeps its old value, and
-    None clears it.
-    """
+    """Announces a use of a tool, or changes the one that has this id. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["tool_call_update"]] = "tool_call_update"
+    """Tells this variant from the others: `sessionUpdate` is always `tool_call_update`. It is filled in for you."""
 
 
 class UnarchiveSessionRequest(Model, kw_only=True):
-    """The params of `session/unarchive`."""
+    """Brings an archived session back into the usual list. The params of `session/unarchive`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class UnarchiveSessionResponse(Model, kw_only=True):
-    """The result of `session/unarchive`."""
+    """An acknowledgement with no data. The result of `session/unarchive`."""
 
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class UnknownStateUpdateFields(Model, kw_only=True):
-    """The `StateUpdateFields` whose `state` is `unknown`. The untagged form of `UnknownStateUpdate`."""
+    """The agent has lost sight of whether the session is working. A variant of `StateUpdateFields`. The untagged
+    form of `UnknownStateUpdate`.
+    """
 
     state: Literal["unknown"] = msgspec.field(default_factory=lambda: "unknown")
+    """Tells this variant from the others: `state` is always `unknown`. It is filled in for you."""
     background: Sequence[BackgroundWork] | None = None
+    """All that is running on its own. An empty list means nothing is; None leaves that open."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
     acp_native = False
 
 
 class UnknownStateUpdate(UnknownStateUpdateFields, tag_field="sessionUpdate", tag="state_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `state_update` and `state` is `unknown`."""
+    """The agent has lost sight of whether the session is working. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["state_update"]] = "state_update"
+    """Tells this variant from the others: `sessionUpdate` is always `state_update`. It is filled in for you."""
 
 
 class UnsupportedProtocolVersionErrorData(Model, kw_only=True):
-    """The schema's `UnsupportedProtocolVersionErrorData`."""
+    """Comes with the error -32022, and says which versions would have worked."""
 
     requested: ProtocolVersion
+    """The version that was asked for."""
     supported: list[ProtocolVersion]
+    """The versions that would have worked."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class UpdateSessionNotification(Model, kw_only=True):
-    """The params of `session/update`."""
+    """Carries one event of a session to the client, during a turn or outside one. The params of `session/update`."""
 
     session_id: SessionId
+    """The session that this is about, by the id that the agent gave it."""
     update: SessionUpdate
+    """What happened."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class Usage(Model, kw_only=True):
-    """Used in `IdleStateUpdateFields.usage`."""
+    """Counts of the tokens that the model read and wrote."""
 
     total_tokens: UInt
+    """All the kinds of token added up."""
     input_tokens: UInt
+    """Tokens that the model read."""
     output_tokens: UInt
+    """Tokens that the model wrote."""
     thought_tokens: UInt | None = None
+    """Tokens that the model spent on reasoning."""
     cached_read_tokens: UInt | None = None
+    """Tokens that came from the provider's prompt cache."""
     cached_write_tokens: UInt | None = None
+    """Tokens that went into the provider's prompt cache."""
     meta: dict[str, Any] | None = msgspec.field(default=None, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key."""
 
 
 class UsageUpdate(Model, tag_field="sessionUpdate", tag="usage_update", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `usage_update`. A field left `UNSET` keeps its old value, and
-    None clears it.
-    """
+    """How full the model's context is, and what the session has spent. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["usage_update"]] = "usage_update"
+    """Tells this variant from the others: `sessionUpdate` is always `usage_update`. It is filled in for you."""
     used: UInt | UnsetType | None = UNSET
+    """How many tokens the model's context holds now. Leave it `UNSET` to keep the old value; None clears it."""
     size: UInt | UnsetType | None = UNSET
+    """How many tokens the model's context can hold. Leave it `UNSET` to keep the old value; None clears it."""
     cost: Cost | UnsetType | None = UNSET
+    """What the session has spent since it began. Leave it `UNSET` to keep the old value; None clears it."""
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Only the top-level keys
+    that you give change, and a key whose value is None goes. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
 
 
 class UserMessage(Model, tag_field="sessionUpdate", tag="user_message", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `user_message`. A field left `UNSET` keeps its old value, and
-    None clears it.
+    """Creates a message from the user, or overwrites what earlier chunks built under the same id. A variant of
+    `SessionUpdate`.
     """
 
     session_update: ClassVar[Literal["user_message"]] = "user_message"
+    """Tells this variant from the others: `sessionUpdate` is always `user_message`. It is filled in for you."""
     message_id: MessageId
+    """Which message this is, or is part of. A different id means a different message."""
     content: Sequence[ContentBlock] | UnsetType | None = UNSET
+    """The whole message. It overwrites any chunks before it, and later chunks add to it. Leave it `UNSET` to keep
+    the old value; None clears it.
+    """
     meta: dict[str, Any] | UnsetType | None = msgspec.field(default=UNSET, name="_meta")
+    """Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key. Only the top-level keys
+    that you give change, and a key whose value is None goes. Leave it `UNSET` to keep the old value; None clears
+    it.
+    """
 
 
 class UserMessageChunk(ContentChunk, tag_field="sessionUpdate", tag="user_message_chunk", kw_only=True):
-    """The `SessionUpdate` whose `sessionUpdate` is `user_message_chunk`."""
+    """The next piece of something that the user said, as when history is replayed. A variant of `SessionUpdate`."""
 
     session_update: ClassVar[Literal["user_message_chunk"]] = "user_message_chunk"
+    """Tells this variant from the others: `sessionUpdate` is always `user_message_chunk`. It is filled in for you."""
 
 
 class UserMessageCursorAnchor(CursorMessageAnchor, tag_field="type", tag="user_message", kw_only=True):
-    """The `CursorAnchor` whose `type` is `user_message`."""
+    """Puts a cursor next to something that the user said. A variant of `CursorAnchor`."""
 
     type: ClassVar[Literal["user_message"]] = "user_message"
+    """Tells this variant from the others: `type` is always `user_message`. It is filled in for you."""
 
 
 if not TYPE_CHECKING:

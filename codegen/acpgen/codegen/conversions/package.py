@@ -37,7 +37,7 @@ class Bridge:
                 unions=sorted(way.unions, key=lambda function: function.name),
                 by_class=way.by_class(),
             )
-        return render._tidy(files) | {"py.typed": ""}
+        return render.tidy(files) | {"py.typed": ""}
 
     def unshared(self) -> list[str]:
         """A line for each method, variant, member and enum value that only one version has."""

@@ -96,9 +96,14 @@ class AgentCaller(Caller[InitializeResponse]):
     async def auth_status(self, *, meta: Mapping[str, Any] | None = None) -> AuthStatusResponse:
         """Ask whether the user is signed in, changing nothing.
 
-        `auth/status`: a request, client to agent. Needs `agentCapabilities/auth/status`.
+        `auth/status`: a request, client to agent.
+
+        - It needs agentCapabilities.auth.status.
 
         https://agentclientprotocol.com/protocol/v1/authentication
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.AUTH_STATUS, AuthStatusRequest(meta=meta))
 
@@ -107,9 +112,15 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> AuthenticateResponse:
         """Sign in by one of the methods that the agent listed.
 
-        `authenticate`: a request, client to agent. Needs `authMethods/type!=terminal/id=$methodId`.
+        `authenticate`: a request, client to agent.
+
+        - It needs a sign-in method with this id that does not run in a terminal.
 
         https://agentclientprotocol.com/protocol/v1/authentication
+
+        Args:
+            method_id: The id of one of the ways to sign in that `initialize` lists.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.AUTHENTICATE, AuthenticateRequest(method_id=method_id, meta=meta))
 
@@ -125,7 +136,15 @@ class AgentCaller(Caller[InitializeResponse]):
 
         `initialize`: a request, client to agent.
 
+        - In the result, a sign-in method that runs in a terminal needs clientCapabilities.auth.terminal.
+
         https://agentclientprotocol.com/protocol/v1/initialization
+
+        Args:
+            protocol_version: The newest major version of ACP that the client speaks.
+            client_capabilities: The optional features that the client offers.
+            client_info: Which client this is.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.INITIALIZE,
@@ -140,9 +159,14 @@ class AgentCaller(Caller[InitializeResponse]):
     async def logout(self, *, meta: Mapping[str, Any] | None = None) -> LogoutResponse:
         """Sign out.
 
-        `logout`: a request, client to agent. Needs `agentCapabilities/auth/logout`.
+        `logout`: a request, client to agent.
+
+        - It needs agentCapabilities.auth.logout.
 
         https://agentclientprotocol.com/protocol/v1/authentication
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.LOGOUT, LogoutRequest(meta=meta))
 
@@ -152,6 +176,10 @@ class AgentCaller(Caller[InitializeResponse]):
         `session/cancel`: a notification, client to agent.
 
         https://agentclientprotocol.com/protocol/v1/cancellation
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(methods.SESSION_CANCEL, CancelNotification(session_id=session_id, meta=meta))
 
@@ -160,9 +188,15 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> CloseSessionResponse:
         """Stop a session's work and free what it holds.
 
-        `session/close`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/close`.
+        `session/close`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.close.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_CLOSE, CloseSessionRequest(session_id=session_id, meta=meta))
 
@@ -171,9 +205,15 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> DeleteSessionResponse:
         """Remove a stored session.
 
-        `session/delete`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/delete`.
+        `session/delete`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.delete.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_DELETE, DeleteSessionRequest(session_id=session_id, meta=meta))
 
@@ -182,9 +222,16 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ListSessionsResponse:
         """List stored sessions, a page at a time.
 
-        `session/list`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/list`.
+        `session/list`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.list.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            cwd: List only the sessions of this folder, given as an absolute path. None lists all.
+            cursor: The `next_cursor` of the page before. None asks for the first page.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_LIST, ListSessionsRequest(cwd=cwd, cursor=cursor, meta=meta))
 
@@ -200,9 +247,27 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> LoadSessionResponse:
         """Reopen a stored session, and replay its history first.
 
-        `session/load`: a request, client to agent. Needs `agentCapabilities/loadSession`.
+        `session/load`: a request, client to agent.
+
+        - It needs agentCapabilities.loadSession.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            session_id: The session that this is about, by the id that the agent gave it.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_LOAD,
@@ -229,7 +294,23 @@ class AgentCaller(Caller[InitializeResponse]):
 
         `session/new`: a request, client to agent.
 
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
+
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_NEW,
@@ -249,7 +330,17 @@ class AgentCaller(Caller[InitializeResponse]):
 
         `session/prompt`: a request, client to agent.
 
+        - An image in a prompt needs agentCapabilities.promptCapabilities.image.
+        - Audio in a prompt needs agentCapabilities.promptCapabilities.audio.
+        - An embedded resource in a prompt needs agentCapabilities.promptCapabilities.embeddedContext.
+
         https://agentclientprotocol.com/protocol/v1/prompt-turn
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            prompt: What the user says, in order. Text and links are always allowed; other blocks need a
+                capability.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_PROMPT, PromptRequest(session_id=session_id, prompt=prompt, meta=meta))
 
@@ -265,9 +356,27 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ResumeSessionResponse:
         """Reopen a stored session, with no replay.
 
-        `session/resume`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/resume`.
+        `session/resume`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.resume.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_RESUME,
@@ -286,7 +395,12 @@ class AgentCaller(Caller[InitializeResponse]):
 
         `session/set_config_option`: a request, client to agent.
 
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
+
         https://agentclientprotocol.com/protocol/v1/session-config-options
+
+        Args:
+            params: Changes one of a session's settings.
         """
         return await self._call(methods.SESSION_SET_CONFIG_OPTION, params)
 
@@ -298,6 +412,11 @@ class AgentCaller(Caller[InitializeResponse]):
         `session/set_mode`: a request, client to agent.
 
         https://agentclientprotocol.com/protocol/v1/session-modes
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            mode_id: The mode to switch to, from those that the agent listed.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_SET_MODE, SetSessionModeRequest(session_id=session_id, mode_id=mode_id, meta=meta)
@@ -308,9 +427,16 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> SetSessionTitleResponse:
         """Rename a session.
 
-        `session/set_title`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/title`.
+        `session/set_title`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.title.
 
         https://agentclientprotocol.com/protocol/v1/session-titles
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            title: The name that the user wants. The agent may tidy it, or refuse it with -32602.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_SET_TITLE, SetSessionTitleRequest(session_id=session_id, title=title, meta=meta)
@@ -328,6 +454,11 @@ class ClientCaller(Caller[InitializeRequest]):
         `auth/status_update`: a notification, agent to client.
 
         https://agentclientprotocol.com/protocol/v1/authentication
+
+        Args:
+            state: Whether the user must sign in before a session can open.
+            accounts: The identities and keys that the agent knows, for the user to look at.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.AUTH_STATUS_UPDATE, AuthStatusUpdateNotification(state=state, accounts=accounts or [], meta=meta)
@@ -341,6 +472,10 @@ class ClientCaller(Caller[InitializeRequest]):
         `elicitation/complete`: a notification, agent to client.
 
         https://agentclientprotocol.com/protocol/v1/elicitation
+
+        Args:
+            elicitation_id: Names the visit to a URL. `elicitation/complete` repeats it when the visit is over.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.ELICITATION_COMPLETE, CompleteElicitationNotification(elicitation_id=elicitation_id, meta=meta)
@@ -349,9 +484,16 @@ class ClientCaller(Caller[InitializeRequest]):
     async def elicitation_create(self, params: CreateElicitationRequest) -> CreateElicitationResponse:
         """Ask the user for input, through a form or at a URL.
 
-        `elicitation/create`: a request, agent to client. Needs `clientCapabilities/elicitation`.
+        `elicitation/create`: a request, agent to client.
+
+        - It needs clientCapabilities.elicitation.
+        - A question in a form needs clientCapabilities.elicitation.form.
+        - A question at a URL needs clientCapabilities.elicitation.url.
 
         https://agentclientprotocol.com/protocol/v1/elicitation
+
+        Args:
+            params: A question for the user, answered in a form or at a URL.
         """
         return await self._call(methods.ELICITATION_CREATE, params)
 
@@ -366,9 +508,18 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> ReadTextFileResponse:
         """Read a text file as the client sees it, unsaved edits included.
 
-        `fs/read_text_file`: a request, agent to client. Needs `clientCapabilities/fs/readTextFile`.
+        `fs/read_text_file`: a request, agent to client.
+
+        - It needs clientCapabilities.fs.readTextFile.
 
         https://agentclientprotocol.com/protocol/v1/file-system
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            path: Where the file is, as an absolute path.
+            line: The first line to return, counted from 1. None starts at the top.
+            limit: At most this many lines are returned. None reads to the end.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.FS_READ_TEXT_FILE,
@@ -380,9 +531,17 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> WriteTextFileResponse:
         """Write a text file through the client.
 
-        `fs/write_text_file`: a request, agent to client. Needs `clientCapabilities/fs/writeTextFile`.
+        `fs/write_text_file`: a request, agent to client.
+
+        - It needs clientCapabilities.fs.writeTextFile.
 
         https://agentclientprotocol.com/protocol/v1/file-system
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            path: Where the file is, as an absolute path.
+            content: All that the file will hold.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.FS_WRITE_TEXT_FILE,
@@ -402,6 +561,13 @@ class ClientCaller(Caller[InitializeRequest]):
         `session/request_permission`: a request, agent to client.
 
         https://agentclientprotocol.com/protocol/v1/tool-calls
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            tool_call: The tool call that needs approval. What is set here also updates what the client shows of
+                it.
+            options: The buttons to offer, in order.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_REQUEST_PERMISSION,
@@ -415,7 +581,22 @@ class ClientCaller(Caller[InitializeRequest]):
 
         `session/update`: a notification, agent to client.
 
+        - An on-off config option needs clientCapabilities.session.configOptions.boolean.
+        - A plan with an id needs clientCapabilities.plan.
+        - The removal of a plan needs clientCapabilities.plan.
+        - A notice needs clientCapabilities.session.notices.
+        - A compaction update needs clientCapabilities.session.compaction.
+        - A piece of a compaction's summary needs clientCapabilities.session.compaction.
+        - A subagent update needs clientCapabilities.subagents.
+        - A message between sessions needs clientCapabilities.subagents.
+        - A piece of a message between sessions needs clientCapabilities.subagents.
+
         https://agentclientprotocol.com/protocol/v1/prompt-turn
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            update: What happened.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(methods.SESSION_UPDATE, SessionNotification(session_id=session_id, update=update, meta=meta))
 
@@ -432,9 +613,21 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> CreateTerminalResponse:
         """Start a command in a terminal that the client owns.
 
-        `terminal/create`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/create`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            command: The program to run.
+            args: The words after the program's name, one for each argument.
+            env: Variables to add to the process's environment.
+            cwd: The folder to run it in, as an absolute path.
+            output_byte_limit: Keep only about this many of the newest bytes of output. The cut never splits a
+                character.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_CREATE,
@@ -454,9 +647,16 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> KillTerminalResponse:
         """Stop a terminal's command, and keep its output.
 
-        `terminal/kill`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/kill`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            terminal_id: Which terminal this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_KILL, KillTerminalRequest(session_id=session_id, terminal_id=terminal_id, meta=meta)
@@ -467,9 +667,16 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> TerminalOutputResponse:
         """Get a terminal's output so far.
 
-        `terminal/output`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/output`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            terminal_id: Which terminal this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_OUTPUT, TerminalOutputRequest(session_id=session_id, terminal_id=terminal_id, meta=meta)
@@ -480,9 +687,16 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> ReleaseTerminalResponse:
         """Stop a terminal's command, and free the terminal.
 
-        `terminal/release`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/release`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            terminal_id: Which terminal this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_RELEASE, ReleaseTerminalRequest(session_id=session_id, terminal_id=terminal_id, meta=meta)
@@ -493,9 +707,16 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> WaitForTerminalExitResponse:
         """Wait until a terminal's command has exited.
 
-        `terminal/wait_for_exit`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/wait_for_exit`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            terminal_id: Which terminal this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_WAIT_FOR_EXIT,
@@ -533,7 +754,9 @@ class Agent(Handler[ClientCaller]):
     async def auth_status(self, params: AuthStatusRequest, /) -> AuthStatusResponse:
         """Ask whether the user is signed in, changing nothing.
 
-        `auth/status`: a request, client to agent. Needs `agentCapabilities/auth/status`.
+        `auth/status`: a request, client to agent.
+
+        - It needs agentCapabilities.auth.status.
 
         https://agentclientprotocol.com/protocol/v1/authentication
         """
@@ -543,7 +766,9 @@ class Agent(Handler[ClientCaller]):
     async def authenticate(self, params: AuthenticateRequest, /) -> AuthenticateResponse | None:
         """Sign in by one of the methods that the agent listed.
 
-        `authenticate`: a request, client to agent. Needs `authMethods/type!=terminal/id=$methodId`.
+        `authenticate`: a request, client to agent.
+
+        - It needs a sign-in method with this id that does not run in a terminal.
 
         https://agentclientprotocol.com/protocol/v1/authentication
         """
@@ -555,6 +780,8 @@ class Agent(Handler[ClientCaller]):
 
         `initialize`: a request, client to agent.
 
+        - In the result, a sign-in method that runs in a terminal needs clientCapabilities.auth.terminal.
+
         https://agentclientprotocol.com/protocol/v1/initialization
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
@@ -563,7 +790,9 @@ class Agent(Handler[ClientCaller]):
     async def logout(self, params: LogoutRequest, /) -> LogoutResponse | None:
         """Sign out.
 
-        `logout`: a request, client to agent. Needs `agentCapabilities/auth/logout`.
+        `logout`: a request, client to agent.
+
+        - It needs agentCapabilities.auth.logout.
 
         https://agentclientprotocol.com/protocol/v1/authentication
         """
@@ -582,7 +811,9 @@ class Agent(Handler[ClientCaller]):
     async def session_close(self, params: CloseSessionRequest, /) -> CloseSessionResponse | None:
         """Stop a session's work and free what it holds.
 
-        `session/close`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/close`.
+        `session/close`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.close.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
@@ -592,7 +823,9 @@ class Agent(Handler[ClientCaller]):
     async def session_delete(self, params: DeleteSessionRequest, /) -> DeleteSessionResponse | None:
         """Remove a stored session.
 
-        `session/delete`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/delete`.
+        `session/delete`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.delete.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
@@ -602,7 +835,9 @@ class Agent(Handler[ClientCaller]):
     async def session_list(self, params: ListSessionsRequest, /) -> ListSessionsResponse:
         """List stored sessions, a page at a time.
 
-        `session/list`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/list`.
+        `session/list`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.list.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
@@ -612,7 +847,16 @@ class Agent(Handler[ClientCaller]):
     async def session_load(self, params: LoadSessionRequest, /) -> LoadSessionResponse | None:
         """Reopen a stored session, and replay its history first.
 
-        `session/load`: a request, client to agent. Needs `agentCapabilities/loadSession`.
+        `session/load`: a request, client to agent.
+
+        - It needs agentCapabilities.loadSession.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
@@ -624,6 +868,14 @@ class Agent(Handler[ClientCaller]):
 
         `session/new`: a request, client to agent.
 
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
+
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
@@ -634,6 +886,10 @@ class Agent(Handler[ClientCaller]):
 
         `session/prompt`: a request, client to agent.
 
+        - An image in a prompt needs agentCapabilities.promptCapabilities.image.
+        - Audio in a prompt needs agentCapabilities.promptCapabilities.audio.
+        - An embedded resource in a prompt needs agentCapabilities.promptCapabilities.embeddedContext.
+
         https://agentclientprotocol.com/protocol/v1/prompt-turn
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
@@ -642,7 +898,16 @@ class Agent(Handler[ClientCaller]):
     async def session_resume(self, params: ResumeSessionRequest, /) -> ResumeSessionResponse | None:
         """Reopen a stored session, with no replay.
 
-        `session/resume`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/resume`.
+        `session/resume`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.resume.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
@@ -655,6 +920,8 @@ class Agent(Handler[ClientCaller]):
         """Change one of a session's options, and get them all back.
 
         `session/set_config_option`: a request, client to agent.
+
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
 
         https://agentclientprotocol.com/protocol/v1/session-config-options
         """
@@ -674,7 +941,9 @@ class Agent(Handler[ClientCaller]):
     async def session_set_title(self, params: SetSessionTitleRequest, /) -> SetSessionTitleResponse:
         """Rename a session.
 
-        `session/set_title`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/title`.
+        `session/set_title`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.title.
 
         https://agentclientprotocol.com/protocol/v1/session-titles
         """
@@ -726,7 +995,11 @@ class Client(Handler[AgentCaller]):
     async def elicitation_create(self, params: CreateElicitationRequest, /) -> CreateElicitationResponse:
         """Ask the user for input, through a form or at a URL.
 
-        `elicitation/create`: a request, agent to client. Needs `clientCapabilities/elicitation`.
+        `elicitation/create`: a request, agent to client.
+
+        - It needs clientCapabilities.elicitation.
+        - A question in a form needs clientCapabilities.elicitation.form.
+        - A question at a URL needs clientCapabilities.elicitation.url.
 
         https://agentclientprotocol.com/protocol/v1/elicitation
         """
@@ -736,7 +1009,9 @@ class Client(Handler[AgentCaller]):
     async def fs_read_text_file(self, params: ReadTextFileRequest, /) -> ReadTextFileResponse:
         """Read a text file as the client sees it, unsaved edits included.
 
-        `fs/read_text_file`: a request, agent to client. Needs `clientCapabilities/fs/readTextFile`.
+        `fs/read_text_file`: a request, agent to client.
+
+        - It needs clientCapabilities.fs.readTextFile.
 
         https://agentclientprotocol.com/protocol/v1/file-system
         """
@@ -746,7 +1021,9 @@ class Client(Handler[AgentCaller]):
     async def fs_write_text_file(self, params: WriteTextFileRequest, /) -> WriteTextFileResponse | None:
         """Write a text file through the client.
 
-        `fs/write_text_file`: a request, agent to client. Needs `clientCapabilities/fs/writeTextFile`.
+        `fs/write_text_file`: a request, agent to client.
+
+        - It needs clientCapabilities.fs.writeTextFile.
 
         https://agentclientprotocol.com/protocol/v1/file-system
         """
@@ -768,6 +1045,16 @@ class Client(Handler[AgentCaller]):
 
         `session/update`: a notification, agent to client.
 
+        - An on-off config option needs clientCapabilities.session.configOptions.boolean.
+        - A plan with an id needs clientCapabilities.plan.
+        - The removal of a plan needs clientCapabilities.plan.
+        - A notice needs clientCapabilities.session.notices.
+        - A compaction update needs clientCapabilities.session.compaction.
+        - A piece of a compaction's summary needs clientCapabilities.session.compaction.
+        - A subagent update needs clientCapabilities.subagents.
+        - A message between sessions needs clientCapabilities.subagents.
+        - A piece of a message between sessions needs clientCapabilities.subagents.
+
         https://agentclientprotocol.com/protocol/v1/prompt-turn
         """
 
@@ -775,7 +1062,9 @@ class Client(Handler[AgentCaller]):
     async def terminal_create(self, params: CreateTerminalRequest, /) -> CreateTerminalResponse:
         """Start a command in a terminal that the client owns.
 
-        `terminal/create`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/create`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
         """
@@ -785,7 +1074,9 @@ class Client(Handler[AgentCaller]):
     async def terminal_kill(self, params: KillTerminalRequest, /) -> KillTerminalResponse | None:
         """Stop a terminal's command, and keep its output.
 
-        `terminal/kill`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/kill`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
         """
@@ -795,7 +1086,9 @@ class Client(Handler[AgentCaller]):
     async def terminal_output(self, params: TerminalOutputRequest, /) -> TerminalOutputResponse:
         """Get a terminal's output so far.
 
-        `terminal/output`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/output`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
         """
@@ -805,7 +1098,9 @@ class Client(Handler[AgentCaller]):
     async def terminal_release(self, params: ReleaseTerminalRequest, /) -> ReleaseTerminalResponse | None:
         """Stop a terminal's command, and free the terminal.
 
-        `terminal/release`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/release`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
         """
@@ -815,7 +1110,9 @@ class Client(Handler[AgentCaller]):
     async def terminal_wait_for_exit(self, params: WaitForTerminalExitRequest, /) -> WaitForTerminalExitResponse | None:
         """Wait until a terminal's command has exited.
 
-        `terminal/wait_for_exit`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/wait_for_exit`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
         """
@@ -839,7 +1136,14 @@ def offer(
     client_info: Implementation | None = None,
     meta: Mapping[str, Any] | None = None,
 ) -> Offer[AgentCaller]:
-    """A client and its half of `initialize` in ACP v1, for `acpgen.rpc.negotiate`."""
+    """A client and its half of `initialize` in ACP v1, for `acpgen.rpc.negotiate`.
+
+    Args:
+        client_capabilities: The optional features that the client offers.
+        client_info: Which client this is.
+        meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
+        client: Handles what the agent sends. None handles nothing.
+    """
     return Offer(
         client or Client(),
         methods.INITIALIZE,

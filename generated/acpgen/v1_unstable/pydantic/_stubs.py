@@ -132,9 +132,14 @@ class AgentCaller(Caller[InitializeResponse]):
     async def auth_status(self, *, meta: Mapping[str, Any] | None = None) -> AuthStatusResponse:
         """Ask whether the user is signed in, changing nothing.
 
-        `auth/status`: a request, client to agent. Needs `agentCapabilities/auth/status`.
+        `auth/status`: a request, client to agent.
+
+        - It needs agentCapabilities.auth.status.
 
         https://agentclientprotocol.com/protocol/v1/authentication
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.AUTH_STATUS, AuthStatusRequest(meta=meta))
 
@@ -143,9 +148,15 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> AuthenticateResponse:
         """Sign in by one of the methods that the agent listed.
 
-        `authenticate`: a request, client to agent. Needs `authMethods/type!=terminal/id=$methodId`.
+        `authenticate`: a request, client to agent.
+
+        - It needs a sign-in method with this id that does not run in a terminal.
 
         https://agentclientprotocol.com/protocol/v1/authentication
+
+        Args:
+            method_id: The id of one of the ways to sign in that `initialize` lists.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.AUTHENTICATE, AuthenticateRequest(method_id=method_id, meta=meta))
 
@@ -161,7 +172,15 @@ class AgentCaller(Caller[InitializeResponse]):
 
         `initialize`: a request, client to agent.
 
+        - In the result, a sign-in method that runs in a terminal needs clientCapabilities.auth.terminal.
+
         https://agentclientprotocol.com/protocol/v1/initialization
+
+        Args:
+            protocol_version: The newest major version of ACP that the client speaks.
+            client_capabilities: The optional features that the client offers.
+            client_info: Which client this is.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.INITIALIZE,
@@ -176,9 +195,14 @@ class AgentCaller(Caller[InitializeResponse]):
     async def logout(self, *, meta: Mapping[str, Any] | None = None) -> LogoutResponse:
         """Sign out.
 
-        `logout`: a request, client to agent. Needs `agentCapabilities/auth/logout`.
+        `logout`: a request, client to agent.
+
+        - It needs agentCapabilities.auth.logout.
 
         https://agentclientprotocol.com/protocol/v1/authentication
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.LOGOUT, LogoutRequest(meta=meta))
 
@@ -194,6 +218,13 @@ class AgentCaller(Caller[InitializeResponse]):
         """Carry one MCP message over this connection.
 
         `mcp/message`: a notification, client to agent.
+
+        Args:
+            server_id: Which of the MCP servers on this connection is meant.
+            request_id: The MCP request in flight that this is about.
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.MCP_MESSAGE_NOTIFICATION,
@@ -205,14 +236,25 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> DisableProviderResponse:
         """Turn off a model provider.
 
-        `providers/disable`: a request, client to agent. Needs `agentCapabilities/providers`.
+        `providers/disable`: a request, client to agent.
+
+        - It needs agentCapabilities.providers.
+
+        Args:
+            provider_id: Which model provider this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.PROVIDERS_DISABLE, DisableProviderRequest(provider_id=provider_id, meta=meta))
 
     async def providers_list(self, *, meta: Mapping[str, Any] | None = None) -> ListProvidersResponse:
         """List the model providers that can be configured.
 
-        `providers/list`: a request, client to agent. Needs `agentCapabilities/providers`.
+        `providers/list`: a request, client to agent.
+
+        - It needs agentCapabilities.providers.
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.PROVIDERS_LIST, ListProvidersRequest(meta=meta))
 
@@ -227,7 +269,16 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> SetProviderResponse:
         """Point a model provider at an endpoint.
 
-        `providers/set`: a request, client to agent. Needs `agentCapabilities/providers`.
+        `providers/set`: a request, client to agent.
+
+        - It needs agentCapabilities.providers.
+
+        Args:
+            provider_id: Which model provider this is about.
+            api_type: The style of API that the endpoint speaks.
+            base_url: The address that model calls go to.
+            headers: Headers to send with each call. They often hold credentials.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.PROVIDERS_SET,
@@ -239,7 +290,12 @@ class AgentCaller(Caller[InitializeResponse]):
     async def quota_status(self, *, meta: Mapping[str, Any] | None = None) -> QuotaStatusResponse:
         """Ask how much of each quota is used.
 
-        `quota/status`: a request, client to agent. Needs `agentCapabilities/quota`.
+        `quota/status`: a request, client to agent.
+
+        - It needs agentCapabilities.quota.
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.QUOTA_STATUS, QuotaStatusRequest(meta=meta))
 
@@ -248,7 +304,13 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ArchiveSessionResponse:
         """Move a session out of the default listing.
 
-        `session/archive`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/archive`.
+        `session/archive`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.archive.
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_ARCHIVE, ArchiveSessionRequest(session_id=session_id, meta=meta))
 
@@ -258,6 +320,10 @@ class AgentCaller(Caller[InitializeResponse]):
         `session/cancel`: a notification, client to agent.
 
         https://agentclientprotocol.com/protocol/v1/cancellation
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(methods.SESSION_CANCEL, CancelNotification(session_id=session_id, meta=meta))
 
@@ -266,9 +332,15 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> CloseSessionResponse:
         """Stop a session's work and free what it holds.
 
-        `session/close`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/close`.
+        `session/close`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.close.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_CLOSE, CloseSessionRequest(session_id=session_id, meta=meta))
 
@@ -277,9 +349,15 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> DeleteSessionResponse:
         """Remove a stored session.
 
-        `session/delete`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/delete`.
+        `session/delete`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.delete.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_DELETE, DeleteSessionRequest(session_id=session_id, meta=meta))
 
@@ -297,7 +375,28 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ForkSessionResponse:
         """Start a session from a copy of another's history.
 
-        `session/fork`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/fork`.
+        `session/fork`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.fork.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - An MCP server over ACP needs agentCapabilities.mcpCapabilities.acp.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
+
+        Args:
+            session_id: The session to copy.
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            cursor_id: Which point of the session's history is meant.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            config_options: Values that the session's settings should start with.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_FORK,
@@ -323,9 +422,18 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ListSessionsResponse:
         """List stored sessions, a page at a time.
 
-        `session/list`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/list`.
+        `session/list`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.list.
+        - A filter on archived sessions needs agentCapabilities.sessionCapabilities.archive.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            cwd: List only the sessions of this folder, given as an absolute path. None lists all.
+            cursor: The `next_cursor` of the page before. None asks for the first page.
+            archived: What to do with archived sessions. None leaves them out.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_LIST, ListSessionsRequest(cwd=cwd, cursor=cursor, archived=archived, meta=meta)
@@ -344,9 +452,29 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> LoadSessionResponse:
         """Reopen a stored session, and replay its history first.
 
-        `session/load`: a request, client to agent. Needs `agentCapabilities/loadSession`.
+        `session/load`: a request, client to agent.
+
+        - It needs agentCapabilities.loadSession.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - An MCP server over ACP needs agentCapabilities.mcpCapabilities.acp.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            session_id: The session that this is about, by the id that the agent gave it.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            config_options: Values that the session's settings should start with.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_LOAD,
@@ -375,7 +503,25 @@ class AgentCaller(Caller[InitializeResponse]):
 
         `session/new`: a request, client to agent.
 
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - An MCP server over ACP needs agentCapabilities.mcpCapabilities.acp.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
+
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            config_options: Values that the session's settings should start with.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_NEW,
@@ -399,7 +545,18 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> SessionOptionsResponse:
         """Ask which options a session would have, without starting one.
 
-        `session/options`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/options`.
+        `session/options`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.options.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
+
+        Args:
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_OPTIONS,
@@ -415,7 +572,17 @@ class AgentCaller(Caller[InitializeResponse]):
 
         `session/prompt`: a request, client to agent.
 
+        - An image in a prompt needs agentCapabilities.promptCapabilities.image.
+        - Audio in a prompt needs agentCapabilities.promptCapabilities.audio.
+        - An embedded resource in a prompt needs agentCapabilities.promptCapabilities.embeddedContext.
+
         https://agentclientprotocol.com/protocol/v1/prompt-turn
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            prompt: What the user says, in order. Text and links are always allowed; other blocks need a
+                capability.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_PROMPT, PromptRequest(session_id=session_id, prompt=prompt, meta=meta))
 
@@ -432,9 +599,29 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ResumeSessionResponse:
         """Reopen a stored session, with no replay.
 
-        `session/resume`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/resume`.
+        `session/resume`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.resume.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - An MCP server over ACP needs agentCapabilities.mcpCapabilities.acp.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            config_options: Values that the session's settings should start with.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_RESUME,
@@ -454,7 +641,12 @@ class AgentCaller(Caller[InitializeResponse]):
 
         `session/set_config_option`: a request, client to agent.
 
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
+
         https://agentclientprotocol.com/protocol/v1/session-config-options
+
+        Args:
+            params: Changes one of a session's settings.
         """
         return await self._call(methods.SESSION_SET_CONFIG_OPTION, params)
 
@@ -466,6 +658,11 @@ class AgentCaller(Caller[InitializeResponse]):
         `session/set_mode`: a request, client to agent.
 
         https://agentclientprotocol.com/protocol/v1/session-modes
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            mode_id: The mode to switch to, from those that the agent listed.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_SET_MODE, SetSessionModeRequest(session_id=session_id, mode_id=mode_id, meta=meta)
@@ -476,9 +673,16 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> SetSessionTitleResponse:
         """Rename a session.
 
-        `session/set_title`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/title`.
+        `session/set_title`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.title.
 
         https://agentclientprotocol.com/protocol/v1/session-titles
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            title: The name that the user wants. The agent may tidy it, or refuse it with -32602.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_SET_TITLE, SetSessionTitleRequest(session_id=session_id, title=title, meta=meta)
@@ -489,7 +693,13 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> SessionStatusResponse:
         """Ask whether a session is open or only stored.
 
-        `session/status`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/status`.
+        `session/status`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.status.
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_STATUS, SessionStatusRequest(session_id=session_id, meta=meta))
 
@@ -498,7 +708,13 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> UnarchiveSessionResponse:
         """Bring a session back into the default listing.
 
-        `session/unarchive`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/archive`.
+        `session/unarchive`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.archive.
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_UNARCHIVE, UnarchiveSessionRequest(session_id=session_id, meta=meta))
 
@@ -514,6 +730,11 @@ class ClientCaller(Caller[InitializeRequest]):
         `auth/status_update`: a notification, agent to client.
 
         https://agentclientprotocol.com/protocol/v1/authentication
+
+        Args:
+            state: Whether the user must sign in before a session can open.
+            accounts: The identities and keys that the agent knows, for the user to look at.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.AUTH_STATUS_UPDATE, AuthStatusUpdateNotification(state=state, accounts=accounts or [], meta=meta)
@@ -527,6 +748,10 @@ class ClientCaller(Caller[InitializeRequest]):
         `elicitation/complete`: a notification, agent to client.
 
         https://agentclientprotocol.com/protocol/v1/elicitation
+
+        Args:
+            elicitation_id: Names the visit to a URL. `elicitation/complete` repeats it when the visit is over.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.ELICITATION_COMPLETE, CompleteElicitationNotification(elicitation_id=elicitation_id, meta=meta)
@@ -535,9 +760,16 @@ class ClientCaller(Caller[InitializeRequest]):
     async def elicitation_create(self, params: CreateElicitationRequest) -> CreateElicitationResponse:
         """Ask the user for input, through a form or at a URL.
 
-        `elicitation/create`: a request, agent to client. Needs `clientCapabilities/elicitation`.
+        `elicitation/create`: a request, agent to client.
+
+        - It needs clientCapabilities.elicitation.
+        - A question in a form needs clientCapabilities.elicitation.form.
+        - A question at a URL needs clientCapabilities.elicitation.url.
 
         https://agentclientprotocol.com/protocol/v1/elicitation
+
+        Args:
+            params: A question for the user, answered in a form or at a URL.
         """
         return await self._call(methods.ELICITATION_CREATE, params)
 
@@ -552,9 +784,18 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> ReadTextFileResponse:
         """Read a text file as the client sees it, unsaved edits included.
 
-        `fs/read_text_file`: a request, agent to client. Needs `clientCapabilities/fs/readTextFile`.
+        `fs/read_text_file`: a request, agent to client.
+
+        - It needs clientCapabilities.fs.readTextFile.
 
         https://agentclientprotocol.com/protocol/v1/file-system
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            path: Where the file is, as an absolute path.
+            line: The first line to return, counted from 1. None starts at the top.
+            limit: At most this many lines are returned. None reads to the end.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.FS_READ_TEXT_FILE,
@@ -566,9 +807,17 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> WriteTextFileResponse:
         """Write a text file through the client.
 
-        `fs/write_text_file`: a request, agent to client. Needs `clientCapabilities/fs/writeTextFile`.
+        `fs/write_text_file`: a request, agent to client.
+
+        - It needs clientCapabilities.fs.writeTextFile.
 
         https://agentclientprotocol.com/protocol/v1/file-system
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            path: Where the file is, as an absolute path.
+            content: All that the file will hold.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.FS_WRITE_TEXT_FILE,
@@ -589,6 +838,15 @@ class ClientCaller(Caller[InitializeRequest]):
         """Carry one MCP message over this connection.
 
         `mcp/message`: a request, agent to client.
+
+        Args:
+            server_id: Which of the MCP servers on this connection is meant.
+            request_id: The caller's own id for this MCP request.
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            session_id: The session that this is about, by the id that the agent gave it.
+            tool_call_id: Which tool call this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.MCP_MESSAGE,
@@ -607,6 +865,10 @@ class ClientCaller(Caller[InitializeRequest]):
         """Tell the client that a quota has changed.
 
         `quota/status_update`: a notification, agent to client.
+
+        Args:
+            pools: All of the account's allowances, in the order to show them.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(methods.QUOTA_STATUS_UPDATE, QuotaStatusUpdateNotification(pools=pools, meta=meta))
 
@@ -623,6 +885,13 @@ class ClientCaller(Caller[InitializeRequest]):
         `session/request_permission`: a request, agent to client.
 
         https://agentclientprotocol.com/protocol/v1/tool-calls
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            tool_call: The tool call that needs approval. What is set here also updates what the client shows of
+                it.
+            options: The buttons to offer, in order.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_REQUEST_PERMISSION,
@@ -636,7 +905,24 @@ class ClientCaller(Caller[InitializeRequest]):
 
         `session/update`: a notification, agent to client.
 
+        - An on-off config option needs clientCapabilities.session.configOptions.boolean.
+        - A plan with an id needs clientCapabilities.plan.
+        - The removal of a plan needs clientCapabilities.plan.
+        - A notice needs clientCapabilities.session.notices.
+        - A compaction update needs clientCapabilities.session.compaction.
+        - A piece of a compaction's summary needs clientCapabilities.session.compaction.
+        - A subagent update needs clientCapabilities.subagents.
+        - A message between sessions needs clientCapabilities.subagents.
+        - A piece of a message between sessions needs clientCapabilities.subagents.
+        - A list of suggested prompts needs clientCapabilities.session.promptSuggestions.
+        - A cursor update needs clientCapabilities.session.cursors.
+
         https://agentclientprotocol.com/protocol/v1/prompt-turn
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            update: What happened.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(methods.SESSION_UPDATE, SessionNotification(session_id=session_id, update=update, meta=meta))
 
@@ -653,9 +939,21 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> CreateTerminalResponse:
         """Start a command in a terminal that the client owns.
 
-        `terminal/create`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/create`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            command: The program to run.
+            args: The words after the program's name, one for each argument.
+            env: Variables to add to the process's environment.
+            cwd: The folder to run it in, as an absolute path.
+            output_byte_limit: Keep only about this many of the newest bytes of output. The cut never splits a
+                character.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_CREATE,
@@ -675,9 +973,16 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> KillTerminalResponse:
         """Stop a terminal's command, and keep its output.
 
-        `terminal/kill`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/kill`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            terminal_id: Which terminal this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_KILL, KillTerminalRequest(session_id=session_id, terminal_id=terminal_id, meta=meta)
@@ -688,9 +993,16 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> TerminalOutputResponse:
         """Get a terminal's output so far.
 
-        `terminal/output`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/output`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            terminal_id: Which terminal this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_OUTPUT, TerminalOutputRequest(session_id=session_id, terminal_id=terminal_id, meta=meta)
@@ -701,9 +1013,16 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> ReleaseTerminalResponse:
         """Stop a terminal's command, and free the terminal.
 
-        `terminal/release`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/release`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            terminal_id: Which terminal this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_RELEASE, ReleaseTerminalRequest(session_id=session_id, terminal_id=terminal_id, meta=meta)
@@ -714,9 +1033,16 @@ class ClientCaller(Caller[InitializeRequest]):
     ) -> WaitForTerminalExitResponse:
         """Wait until a terminal's command has exited.
 
-        `terminal/wait_for_exit`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/wait_for_exit`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            terminal_id: Which terminal this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_WAIT_FOR_EXIT,
@@ -738,6 +1064,12 @@ class ProxyCaller(AgentCaller):
         """Initialize a component as a proxy with a successor.
 
         `proxy/initialize`: a request, between a conductor and a proxy.
+
+        Args:
+            protocol_version: The newest major version of ACP that the client speaks.
+            client_capabilities: The optional features that the client offers.
+            client_info: Which client this is.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.PROXY_INITIALIZE,
@@ -755,6 +1087,11 @@ class ProxyCaller(AgentCaller):
         """Carry one message to or from a proxy's successor.
 
         `proxy/successor`: a request, between a conductor and a proxy.
+
+        Args:
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.PROXY_SUCCESSOR, ProxySuccessorRequest(method=method, params=params, meta=meta))
 
@@ -764,6 +1101,11 @@ class ProxyCaller(AgentCaller):
         """Carry one message to or from a proxy's successor.
 
         `proxy/successor`: a notification, between a conductor and a proxy.
+
+        Args:
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.PROXY_SUCCESSOR_NOTIFICATION, ProxySuccessorNotification(method=method, params=params, meta=meta)
@@ -779,6 +1121,11 @@ class ConductorCaller(ClientCaller):
         """Carry one message to or from a proxy's successor.
 
         `proxy/successor`: a request, between a conductor and a proxy.
+
+        Args:
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.PROXY_SUCCESSOR, ProxySuccessorRequest(method=method, params=params, meta=meta))
 
@@ -788,6 +1135,11 @@ class ConductorCaller(ClientCaller):
         """Carry one message to or from a proxy's successor.
 
         `proxy/successor`: a notification, between a conductor and a proxy.
+
+        Args:
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.PROXY_SUCCESSOR_NOTIFICATION, ProxySuccessorNotification(method=method, params=params, meta=meta)
@@ -834,7 +1186,9 @@ class Agent(Handler[ClientCaller]):
     async def auth_status(self, params: AuthStatusRequest, /) -> AuthStatusResponse:
         """Ask whether the user is signed in, changing nothing.
 
-        `auth/status`: a request, client to agent. Needs `agentCapabilities/auth/status`.
+        `auth/status`: a request, client to agent.
+
+        - It needs agentCapabilities.auth.status.
 
         https://agentclientprotocol.com/protocol/v1/authentication
         """
@@ -844,7 +1198,9 @@ class Agent(Handler[ClientCaller]):
     async def authenticate(self, params: AuthenticateRequest, /) -> AuthenticateResponse | None:
         """Sign in by one of the methods that the agent listed.
 
-        `authenticate`: a request, client to agent. Needs `authMethods/type!=terminal/id=$methodId`.
+        `authenticate`: a request, client to agent.
+
+        - It needs a sign-in method with this id that does not run in a terminal.
 
         https://agentclientprotocol.com/protocol/v1/authentication
         """
@@ -856,6 +1212,8 @@ class Agent(Handler[ClientCaller]):
 
         `initialize`: a request, client to agent.
 
+        - In the result, a sign-in method that runs in a terminal needs clientCapabilities.auth.terminal.
+
         https://agentclientprotocol.com/protocol/v1/initialization
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
@@ -864,7 +1222,9 @@ class Agent(Handler[ClientCaller]):
     async def logout(self, params: LogoutRequest, /) -> LogoutResponse | None:
         """Sign out.
 
-        `logout`: a request, client to agent. Needs `agentCapabilities/auth/logout`.
+        `logout`: a request, client to agent.
+
+        - It needs agentCapabilities.auth.logout.
 
         https://agentclientprotocol.com/protocol/v1/authentication
         """
@@ -881,7 +1241,9 @@ class Agent(Handler[ClientCaller]):
     async def providers_disable(self, params: DisableProviderRequest, /) -> DisableProviderResponse | None:
         """Turn off a model provider.
 
-        `providers/disable`: a request, client to agent. Needs `agentCapabilities/providers`.
+        `providers/disable`: a request, client to agent.
+
+        - It needs agentCapabilities.providers.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -889,7 +1251,9 @@ class Agent(Handler[ClientCaller]):
     async def providers_list(self, params: ListProvidersRequest, /) -> ListProvidersResponse:
         """List the model providers that can be configured.
 
-        `providers/list`: a request, client to agent. Needs `agentCapabilities/providers`.
+        `providers/list`: a request, client to agent.
+
+        - It needs agentCapabilities.providers.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -897,7 +1261,9 @@ class Agent(Handler[ClientCaller]):
     async def providers_set(self, params: SetProviderRequest, /) -> SetProviderResponse | None:
         """Point a model provider at an endpoint.
 
-        `providers/set`: a request, client to agent. Needs `agentCapabilities/providers`.
+        `providers/set`: a request, client to agent.
+
+        - It needs agentCapabilities.providers.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -905,7 +1271,9 @@ class Agent(Handler[ClientCaller]):
     async def quota_status(self, params: QuotaStatusRequest, /) -> QuotaStatusResponse:
         """Ask how much of each quota is used.
 
-        `quota/status`: a request, client to agent. Needs `agentCapabilities/quota`.
+        `quota/status`: a request, client to agent.
+
+        - It needs agentCapabilities.quota.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -913,7 +1281,9 @@ class Agent(Handler[ClientCaller]):
     async def session_archive(self, params: ArchiveSessionRequest, /) -> ArchiveSessionResponse | None:
         """Move a session out of the default listing.
 
-        `session/archive`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/archive`.
+        `session/archive`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.archive.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -930,7 +1300,9 @@ class Agent(Handler[ClientCaller]):
     async def session_close(self, params: CloseSessionRequest, /) -> CloseSessionResponse | None:
         """Stop a session's work and free what it holds.
 
-        `session/close`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/close`.
+        `session/close`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.close.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
@@ -940,7 +1312,9 @@ class Agent(Handler[ClientCaller]):
     async def session_delete(self, params: DeleteSessionRequest, /) -> DeleteSessionResponse | None:
         """Remove a stored session.
 
-        `session/delete`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/delete`.
+        `session/delete`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.delete.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
@@ -950,7 +1324,17 @@ class Agent(Handler[ClientCaller]):
     async def session_fork(self, params: ForkSessionRequest, /) -> ForkSessionResponse:
         """Start a session from a copy of another's history.
 
-        `session/fork`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/fork`.
+        `session/fork`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.fork.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - An MCP server over ACP needs agentCapabilities.mcpCapabilities.acp.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -958,7 +1342,10 @@ class Agent(Handler[ClientCaller]):
     async def session_list(self, params: ListSessionsRequest, /) -> ListSessionsResponse:
         """List stored sessions, a page at a time.
 
-        `session/list`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/list`.
+        `session/list`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.list.
+        - A filter on archived sessions needs agentCapabilities.sessionCapabilities.archive.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
@@ -968,7 +1355,17 @@ class Agent(Handler[ClientCaller]):
     async def session_load(self, params: LoadSessionRequest, /) -> LoadSessionResponse | None:
         """Reopen a stored session, and replay its history first.
 
-        `session/load`: a request, client to agent. Needs `agentCapabilities/loadSession`.
+        `session/load`: a request, client to agent.
+
+        - It needs agentCapabilities.loadSession.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - An MCP server over ACP needs agentCapabilities.mcpCapabilities.acp.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
@@ -980,6 +1377,15 @@ class Agent(Handler[ClientCaller]):
 
         `session/new`: a request, client to agent.
 
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - An MCP server over ACP needs agentCapabilities.mcpCapabilities.acp.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
+
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
@@ -988,7 +1394,11 @@ class Agent(Handler[ClientCaller]):
     async def session_options(self, params: SessionOptionsRequest, /) -> SessionOptionsResponse | None:
         """Ask which options a session would have, without starting one.
 
-        `session/options`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/options`.
+        `session/options`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.options.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -998,6 +1408,10 @@ class Agent(Handler[ClientCaller]):
 
         `session/prompt`: a request, client to agent.
 
+        - An image in a prompt needs agentCapabilities.promptCapabilities.image.
+        - Audio in a prompt needs agentCapabilities.promptCapabilities.audio.
+        - An embedded resource in a prompt needs agentCapabilities.promptCapabilities.embeddedContext.
+
         https://agentclientprotocol.com/protocol/v1/prompt-turn
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
@@ -1006,7 +1420,17 @@ class Agent(Handler[ClientCaller]):
     async def session_resume(self, params: ResumeSessionRequest, /) -> ResumeSessionResponse | None:
         """Reopen a stored session, with no replay.
 
-        `session/resume`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/resume`.
+        `session/resume`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.resume.
+        - A session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories.
+        - A system prompt needs agentCapabilities.sessionCapabilities.systemPrompt.
+        - A system prompt that overrides the agent's own needs
+          agentCapabilities.sessionCapabilities.systemPrompt.mode.override.
+        - An MCP server over HTTP needs agentCapabilities.mcpCapabilities.http.
+        - An MCP server over SSE needs agentCapabilities.mcpCapabilities.sse.
+        - An MCP server over ACP needs agentCapabilities.mcpCapabilities.acp.
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
 
         https://agentclientprotocol.com/protocol/v1/session-setup
         """
@@ -1019,6 +1443,8 @@ class Agent(Handler[ClientCaller]):
         """Change one of a session's options, and get them all back.
 
         `session/set_config_option`: a request, client to agent.
+
+        - In the result, an on-off config option needs clientCapabilities.session.configOptions.boolean.
 
         https://agentclientprotocol.com/protocol/v1/session-config-options
         """
@@ -1038,7 +1464,9 @@ class Agent(Handler[ClientCaller]):
     async def session_set_title(self, params: SetSessionTitleRequest, /) -> SetSessionTitleResponse:
         """Rename a session.
 
-        `session/set_title`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/title`.
+        `session/set_title`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.title.
 
         https://agentclientprotocol.com/protocol/v1/session-titles
         """
@@ -1048,7 +1476,9 @@ class Agent(Handler[ClientCaller]):
     async def session_status(self, params: SessionStatusRequest, /) -> SessionStatusResponse:
         """Ask whether a session is open or only stored.
 
-        `session/status`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/status`.
+        `session/status`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.status.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -1056,7 +1486,9 @@ class Agent(Handler[ClientCaller]):
     async def session_unarchive(self, params: UnarchiveSessionRequest, /) -> UnarchiveSessionResponse | None:
         """Bring a session back into the default listing.
 
-        `session/unarchive`: a request, client to agent. Needs `agentCapabilities/sessionCapabilities/archive`.
+        `session/unarchive`: a request, client to agent.
+
+        - It needs agentCapabilities.sessionCapabilities.archive.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -1108,7 +1540,11 @@ class Client(Handler[AgentCaller]):
     async def elicitation_create(self, params: CreateElicitationRequest, /) -> CreateElicitationResponse:
         """Ask the user for input, through a form or at a URL.
 
-        `elicitation/create`: a request, agent to client. Needs `clientCapabilities/elicitation`.
+        `elicitation/create`: a request, agent to client.
+
+        - It needs clientCapabilities.elicitation.
+        - A question in a form needs clientCapabilities.elicitation.form.
+        - A question at a URL needs clientCapabilities.elicitation.url.
 
         https://agentclientprotocol.com/protocol/v1/elicitation
         """
@@ -1118,7 +1554,9 @@ class Client(Handler[AgentCaller]):
     async def fs_read_text_file(self, params: ReadTextFileRequest, /) -> ReadTextFileResponse:
         """Read a text file as the client sees it, unsaved edits included.
 
-        `fs/read_text_file`: a request, agent to client. Needs `clientCapabilities/fs/readTextFile`.
+        `fs/read_text_file`: a request, agent to client.
+
+        - It needs clientCapabilities.fs.readTextFile.
 
         https://agentclientprotocol.com/protocol/v1/file-system
         """
@@ -1128,7 +1566,9 @@ class Client(Handler[AgentCaller]):
     async def fs_write_text_file(self, params: WriteTextFileRequest, /) -> WriteTextFileResponse | None:
         """Write a text file through the client.
 
-        `fs/write_text_file`: a request, agent to client. Needs `clientCapabilities/fs/writeTextFile`.
+        `fs/write_text_file`: a request, agent to client.
+
+        - It needs clientCapabilities.fs.writeTextFile.
 
         https://agentclientprotocol.com/protocol/v1/file-system
         """
@@ -1165,6 +1605,18 @@ class Client(Handler[AgentCaller]):
 
         `session/update`: a notification, agent to client.
 
+        - An on-off config option needs clientCapabilities.session.configOptions.boolean.
+        - A plan with an id needs clientCapabilities.plan.
+        - The removal of a plan needs clientCapabilities.plan.
+        - A notice needs clientCapabilities.session.notices.
+        - A compaction update needs clientCapabilities.session.compaction.
+        - A piece of a compaction's summary needs clientCapabilities.session.compaction.
+        - A subagent update needs clientCapabilities.subagents.
+        - A message between sessions needs clientCapabilities.subagents.
+        - A piece of a message between sessions needs clientCapabilities.subagents.
+        - A list of suggested prompts needs clientCapabilities.session.promptSuggestions.
+        - A cursor update needs clientCapabilities.session.cursors.
+
         https://agentclientprotocol.com/protocol/v1/prompt-turn
         """
 
@@ -1172,7 +1624,9 @@ class Client(Handler[AgentCaller]):
     async def terminal_create(self, params: CreateTerminalRequest, /) -> CreateTerminalResponse:
         """Start a command in a terminal that the client owns.
 
-        `terminal/create`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/create`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
         """
@@ -1182,7 +1636,9 @@ class Client(Handler[AgentCaller]):
     async def terminal_kill(self, params: KillTerminalRequest, /) -> KillTerminalResponse | None:
         """Stop a terminal's command, and keep its output.
 
-        `terminal/kill`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/kill`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
         """
@@ -1192,7 +1648,9 @@ class Client(Handler[AgentCaller]):
     async def terminal_output(self, params: TerminalOutputRequest, /) -> TerminalOutputResponse:
         """Get a terminal's output so far.
 
-        `terminal/output`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/output`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
         """
@@ -1202,7 +1660,9 @@ class Client(Handler[AgentCaller]):
     async def terminal_release(self, params: ReleaseTerminalRequest, /) -> ReleaseTerminalResponse | None:
         """Stop a terminal's command, and free the terminal.
 
-        `terminal/release`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/release`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
         """
@@ -1212,7 +1672,9 @@ class Client(Handler[AgentCaller]):
     async def terminal_wait_for_exit(self, params: WaitForTerminalExitRequest, /) -> WaitForTerminalExitResponse | None:
         """Wait until a terminal's command has exited.
 
-        `terminal/wait_for_exit`: a request, agent to client. Needs `clientCapabilities/terminal`.
+        `terminal/wait_for_exit`: a request, agent to client.
+
+        - It needs clientCapabilities.terminal.
 
         https://agentclientprotocol.com/protocol/v1/terminals
         """
@@ -1301,7 +1763,14 @@ def offer(
     client_info: Implementation | None = None,
     meta: Mapping[str, Any] | None = None,
 ) -> Offer[AgentCaller]:
-    """A client and its half of `initialize` in ACP v1, for `acpgen.rpc.negotiate`."""
+    """A client and its half of `initialize` in ACP v1, for `acpgen.rpc.negotiate`.
+
+    Args:
+        client_capabilities: The optional features that the client offers.
+        client_info: Which client this is.
+        meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
+        client: Handles what the agent sends. None handles nothing.
+    """
     return Offer(
         client or Client(),
         methods.INITIALIZE,

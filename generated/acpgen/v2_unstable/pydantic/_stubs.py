@@ -120,27 +120,43 @@ class AgentCaller(Caller[InitializeResponse]):
     async def auth_login(self, *, method_id: AuthMethodId, meta: Mapping[str, Any] | None = None) -> LoginAuthResponse:
         """Sign in by one of the methods that the agent listed.
 
-        `auth/login`: a request, client to agent. Needs `authMethods/type!=terminal/methodId=$methodId`.
+        `auth/login`: a request, client to agent.
+
+        - It needs a sign-in method with this id that does not run in a terminal.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
+
+        Args:
+            method_id: The id of one of the ways to sign in that `initialize` lists.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.AUTH_LOGIN, LoginAuthRequest(method_id=method_id, meta=meta))
 
     async def auth_logout(self, *, meta: Mapping[str, Any] | None = None) -> LogoutAuthResponse:
         """Sign out.
 
-        `auth/logout`: a request, client to agent. Needs `authMethods`.
+        `auth/logout`: a request, client to agent.
+
+        - It needs at least one sign-in method.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.AUTH_LOGOUT, LogoutAuthRequest(meta=meta))
 
     async def auth_status(self, *, meta: Mapping[str, Any] | None = None) -> AuthStatusResponse:
         """Ask whether the user is signed in, changing nothing.
 
-        `auth/status`: a request, client to agent. Needs `capabilities/auth/status`.
+        `auth/status`: a request, client to agent.
+
+        - It needs capabilities.auth.status.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.AUTH_STATUS, AuthStatusRequest(meta=meta))
 
@@ -156,7 +172,15 @@ class AgentCaller(Caller[InitializeResponse]):
 
         `initialize`: a request, client to agent.
 
+        - In the result, a sign-in method that runs in a terminal needs capabilities.auth.terminal.
+
         https://agentclientprotocol.com/protocol/v2/draft/initialization
+
+        Args:
+            protocol_version: The newest major version of ACP that the client speaks.
+            info: Which program is sending this.
+            capabilities: The optional features that the client offers.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.INITIALIZE,
@@ -175,6 +199,13 @@ class AgentCaller(Caller[InitializeResponse]):
         """Carry one MCP message over this connection.
 
         `mcp/message`: a notification, client to agent.
+
+        Args:
+            server_id: Which of the MCP servers on this connection is meant.
+            request_id: The MCP request in flight that this is about.
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.MCP_MESSAGE_NOTIFICATION,
@@ -186,14 +217,25 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> DisableProviderResponse:
         """Turn off a model provider.
 
-        `providers/disable`: a request, client to agent. Needs `capabilities/providers`.
+        `providers/disable`: a request, client to agent.
+
+        - It needs capabilities.providers.
+
+        Args:
+            provider_id: Which model provider this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.PROVIDERS_DISABLE, DisableProviderRequest(provider_id=provider_id, meta=meta))
 
     async def providers_list(self, *, meta: Mapping[str, Any] | None = None) -> ListProvidersResponse:
         """List the model providers that can be configured.
 
-        `providers/list`: a request, client to agent. Needs `capabilities/providers`.
+        `providers/list`: a request, client to agent.
+
+        - It needs capabilities.providers.
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.PROVIDERS_LIST, ListProvidersRequest(meta=meta))
 
@@ -208,7 +250,16 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> SetProviderResponse:
         """Point a model provider at an endpoint.
 
-        `providers/set`: a request, client to agent. Needs `capabilities/providers`.
+        `providers/set`: a request, client to agent.
+
+        - It needs capabilities.providers.
+
+        Args:
+            provider_id: Which model provider this is about.
+            api_type: The style of API that the endpoint speaks.
+            base_url: The address that model calls go to.
+            headers: Headers to send with each call. They often hold credentials.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.PROVIDERS_SET,
@@ -220,7 +271,12 @@ class AgentCaller(Caller[InitializeResponse]):
     async def quota_status(self, *, meta: Mapping[str, Any] | None = None) -> QuotaStatusResponse:
         """Ask how much of each quota is used.
 
-        `quota/status`: a request, client to agent. Needs `capabilities/quota`.
+        `quota/status`: a request, client to agent.
+
+        - It needs capabilities.quota.
+
+        Args:
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.QUOTA_STATUS, QuotaStatusRequest(meta=meta))
 
@@ -229,16 +285,28 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ArchiveSessionResponse:
         """Move a session out of the default listing.
 
-        `session/archive`: a request, client to agent. Needs `capabilities/session/archive`.
+        `session/archive`: a request, client to agent.
+
+        - It needs capabilities.session.archive.
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_ARCHIVE, ArchiveSessionRequest(session_id=session_id, meta=meta))
 
     async def session_cancel(self, *, session_id: SessionId, meta: Mapping[str, Any] | None = None) -> None:
         """Stop a session's current work.
 
-        `session/cancel`: a notification, client to agent. Needs `capabilities/session`.
+        `session/cancel`: a notification, client to agent.
+
+        - It needs capabilities.session.
 
         https://agentclientprotocol.com/protocol/v2/draft/cancellation
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(methods.SESSION_CANCEL, CancelSessionNotification(session_id=session_id, meta=meta))
 
@@ -247,9 +315,15 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> CloseSessionResponse:
         """Stop a session's work and free what it holds.
 
-        `session/close`: a request, client to agent. Needs `capabilities/session`.
+        `session/close`: a request, client to agent.
+
+        - It needs capabilities.session.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_CLOSE, CloseSessionRequest(session_id=session_id, meta=meta))
 
@@ -258,9 +332,15 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> DeleteSessionResponse:
         """Remove a stored session.
 
-        `session/delete`: a request, client to agent. Needs `capabilities/session/delete`.
+        `session/delete`: a request, client to agent.
+
+        - It needs capabilities.session.delete.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_DELETE, DeleteSessionRequest(session_id=session_id, meta=meta))
 
@@ -278,7 +358,26 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ForkSessionResponse:
         """Start a session from a copy of another's history.
 
-        `session/fork`: a request, client to agent. Needs `capabilities/session/fork`.
+        `session/fork`: a request, client to agent.
+
+        - It needs capabilities.session.fork.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
+        - A system prompt needs capabilities.session.systemPrompt.
+        - A system prompt that overrides the agent's own needs capabilities.session.systemPrompt.mode.override.
+        - An MCP server over stdio needs capabilities.session.mcp.stdio.
+        - An MCP server over HTTP needs capabilities.session.mcp.http.
+        - An MCP server over ACP needs capabilities.session.mcp.acp.
+
+        Args:
+            session_id: The session to copy.
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            cursor_id: Which point of the session's history is meant.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            config_options: Values that the session's settings should start with.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_FORK,
@@ -304,9 +403,18 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ListSessionsResponse:
         """List stored sessions, a page at a time.
 
-        `session/list`: a request, client to agent. Needs `capabilities/session`.
+        `session/list`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - A filter on archived sessions needs capabilities.session.archive.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
+
+        Args:
+            cwd: List only the sessions of this folder, given as an absolute path. None lists all.
+            cursor: The `next_cursor` of the page before. None asks for the first page.
+            archived: What to do with archived sessions. None leaves them out.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_LIST, ListSessionsRequest(cwd=cwd, cursor=cursor, archived=archived, meta=meta)
@@ -324,9 +432,26 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> NewSessionResponse:
         """Start a session in a working directory.
 
-        `session/new`: a request, client to agent. Needs `capabilities/session`.
+        `session/new`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
+        - A system prompt needs capabilities.session.systemPrompt.
+        - A system prompt that overrides the agent's own needs capabilities.session.systemPrompt.mode.override.
+        - An MCP server over stdio needs capabilities.session.mcp.stdio.
+        - An MCP server over HTTP needs capabilities.session.mcp.http.
+        - An MCP server over ACP needs capabilities.session.mcp.acp.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
+
+        Args:
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            config_options: Values that the session's settings should start with.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_NEW,
@@ -350,7 +475,17 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> SessionOptionsResponse:
         """Ask which options a session would have, without starting one.
 
-        `session/options`: a request, client to agent. Needs `capabilities/session/options`.
+        `session/options`: a request, client to agent.
+
+        - It needs capabilities.session.options.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
+
+        Args:
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_OPTIONS,
@@ -369,9 +504,23 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> PromptResponse:
         """Add a user message to a session. Updates report the work that follows.
 
-        `session/prompt`: a request, client to agent. Needs `capabilities/session`.
+        `session/prompt`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - An image in a prompt needs capabilities.session.prompt.image.
+        - Audio in a prompt needs capabilities.session.prompt.audio.
+        - An embedded resource in a prompt needs capabilities.session.prompt.embeddedContext.
+        - A skill in a prompt needs capabilities.session.prompt.skill.
 
         https://agentclientprotocol.com/protocol/v2/draft/prompt-lifecycle
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            prompt: What the user says, in order. Text and links are always allowed; other blocks need a
+                capability. Its length is at least 1.
+            idempotency_key: Send the same key when you retry this prompt, and the agent will not run it twice.
+                None gives no such protection.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_PROMPT,
@@ -392,9 +541,28 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> ResumeSessionResponse:
         """Reopen a stored session, and replay its history if asked.
 
-        `session/resume`: a request, client to agent. Needs `capabilities/session`.
+        `session/resume`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
+        - A system prompt needs capabilities.session.systemPrompt.
+        - A system prompt that overrides the agent's own needs capabilities.session.systemPrompt.mode.override.
+        - An MCP server over stdio needs capabilities.session.mcp.stdio.
+        - An MCP server over HTTP needs capabilities.session.mcp.http.
+        - An MCP server over ACP needs capabilities.session.mcp.acp.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            cwd: The folder to work in, as an absolute path. Relative paths start from it.
+            additional_directories: Absolute paths of further folders to work in, beside `cwd`. The list is
+                complete, so an empty one means none.
+            mcp_servers: The MCP servers whose tools the agent should have in this session.
+            replay_from: The first point of the history to send again. None sends no history.
+            system_prompt: Standing instructions for the model. None leaves them to the agent.
+            config_options: Values that the session's settings should start with.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_RESUME,
@@ -416,6 +584,9 @@ class AgentCaller(Caller[InitializeResponse]):
         `session/set_config_option`: a request, client to agent.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-config-options
+
+        Args:
+            params: Changes one of a session's settings.
         """
         return await self._call(methods.SESSION_SET_CONFIG_OPTION, params)
 
@@ -424,9 +595,16 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> SetSessionTitleResponse:
         """Rename a session.
 
-        `session/set_title`: a request, client to agent. Needs `capabilities/session/title`.
+        `session/set_title`: a request, client to agent.
+
+        - It needs capabilities.session.title.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-titles
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            title: The name that the user wants. The agent may tidy it, or refuse it with -32602.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_SET_TITLE, SetSessionTitleRequest(session_id=session_id, title=title, meta=meta)
@@ -437,7 +615,13 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> SessionStatusResponse:
         """Ask whether a session is open or only stored.
 
-        `session/status`: a request, client to agent. Needs `capabilities/session/status`.
+        `session/status`: a request, client to agent.
+
+        - It needs capabilities.session.status.
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_STATUS, SessionStatusRequest(session_id=session_id, meta=meta))
 
@@ -446,7 +630,13 @@ class AgentCaller(Caller[InitializeResponse]):
     ) -> UnarchiveSessionResponse:
         """Bring a session back into the default listing.
 
-        `session/unarchive`: a request, client to agent. Needs `capabilities/session/archive`.
+        `session/unarchive`: a request, client to agent.
+
+        - It needs capabilities.session.archive.
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.SESSION_UNARCHIVE, UnarchiveSessionRequest(session_id=session_id, meta=meta))
 
@@ -458,6 +648,11 @@ class AgentCaller(Caller[InitializeResponse]):
         `terminal/cancel`: a request, client to agent.
 
         https://agentclientprotocol.com/protocol/v2/draft/cancellation
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            terminal_id: Which terminal this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TERMINAL_CANCEL, CancelTerminalRequest(session_id=session_id, terminal_id=terminal_id, meta=meta)
@@ -471,6 +666,11 @@ class AgentCaller(Caller[InitializeResponse]):
         `tool_call/cancel`: a request, client to agent.
 
         https://agentclientprotocol.com/protocol/v2/draft/cancellation
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            tool_call_id: Which tool call this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.TOOL_CALL_CANCEL, CancelToolCallRequest(session_id=session_id, tool_call_id=tool_call_id, meta=meta)
@@ -488,6 +688,11 @@ class ClientCaller(Caller[InitializeRequest]):
         `auth/status_update`: a notification, agent to client.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
+
+        Args:
+            state: Whether the user must sign in before a session can open.
+            accounts: The identities and keys that the agent knows, for the user to look at.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.AUTH_STATUS_UPDATE, AuthStatusUpdateNotification(state=state, accounts=accounts or [], meta=meta)
@@ -501,6 +706,10 @@ class ClientCaller(Caller[InitializeRequest]):
         `elicitation/complete`: a notification, agent to client.
 
         https://agentclientprotocol.com/protocol/v2/draft/elicitation
+
+        Args:
+            elicitation_id: Names the visit to a URL. `elicitation/complete` repeats it when the visit is over.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.ELICITATION_COMPLETE, CompleteElicitationNotification(elicitation_id=elicitation_id, meta=meta)
@@ -509,9 +718,16 @@ class ClientCaller(Caller[InitializeRequest]):
     async def elicitation_create(self, params: CreateElicitationRequest) -> CreateElicitationResponse:
         """Ask the user for input, through a form or at a URL.
 
-        `elicitation/create`: a request, agent to client. Needs `capabilities/elicitation`.
+        `elicitation/create`: a request, agent to client.
+
+        - It needs capabilities.elicitation.
+        - A question in a form needs capabilities.elicitation.form.
+        - A question at a URL needs capabilities.elicitation.url.
 
         https://agentclientprotocol.com/protocol/v2/draft/elicitation
+
+        Args:
+            params: A question for the user, answered in a form or at a URL.
         """
         return await self._call(methods.ELICITATION_CREATE, params)
 
@@ -529,6 +745,15 @@ class ClientCaller(Caller[InitializeRequest]):
         """Carry one MCP message over this connection.
 
         `mcp/message`: a request, agent to client.
+
+        Args:
+            server_id: Which of the MCP servers on this connection is meant.
+            request_id: The caller's own id for this MCP request.
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            session_id: The session that this is about, by the id that the agent gave it.
+            tool_call_id: Which tool call this is about.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.MCP_MESSAGE,
@@ -547,6 +772,10 @@ class ClientCaller(Caller[InitializeRequest]):
         """Tell the client that a quota has changed.
 
         `quota/status_update`: a notification, agent to client.
+
+        Args:
+            pools: All of the account's allowances, in the order to show them.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(methods.QUOTA_STATUS_UPDATE, QuotaStatusUpdateNotification(pools=pools, meta=meta))
 
@@ -565,6 +794,14 @@ class ClientCaller(Caller[InitializeRequest]):
         `session/request_permission`: a request, agent to client.
 
         https://agentclientprotocol.com/protocol/v2/draft/tool-calls
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            title: The question, in plain text. It does not rename the tool call.
+            options: The buttons to offer, in order. Its length is at least 1.
+            description: A longer explanation for the user.
+            subject: The tool call or command that needs approval, if there is one to show.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.SESSION_REQUEST_PERMISSION,
@@ -580,7 +817,14 @@ class ClientCaller(Caller[InitializeRequest]):
 
         `session/update`: a notification, agent to client.
 
+        - A list of suggested prompts needs capabilities.session.promptSuggestions.
+
         https://agentclientprotocol.com/protocol/v2/draft/prompt-lifecycle
+
+        Args:
+            session_id: The session that this is about, by the id that the agent gave it.
+            update: What happened.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.SESSION_UPDATE, UpdateSessionNotification(session_id=session_id, update=update, meta=meta)
@@ -601,6 +845,12 @@ class ProxyCaller(AgentCaller):
         """Initialize a component as a proxy with a successor.
 
         `proxy/initialize`: a request, between a conductor and a proxy.
+
+        Args:
+            protocol_version: The newest major version of ACP that the client speaks.
+            info: Which program is sending this.
+            capabilities: The optional features that the client offers.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(
             methods.PROXY_INITIALIZE,
@@ -613,6 +863,11 @@ class ProxyCaller(AgentCaller):
         """Carry one message to or from a proxy's successor.
 
         `proxy/successor`: a request, between a conductor and a proxy.
+
+        Args:
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.PROXY_SUCCESSOR, ProxySuccessorRequest(method=method, params=params, meta=meta))
 
@@ -622,6 +877,11 @@ class ProxyCaller(AgentCaller):
         """Carry one message to or from a proxy's successor.
 
         `proxy/successor`: a notification, between a conductor and a proxy.
+
+        Args:
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.PROXY_SUCCESSOR_NOTIFICATION, ProxySuccessorNotification(method=method, params=params, meta=meta)
@@ -637,6 +897,11 @@ class ConductorCaller(ClientCaller):
         """Carry one message to or from a proxy's successor.
 
         `proxy/successor`: a request, between a conductor and a proxy.
+
+        Args:
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         return await self._call(methods.PROXY_SUCCESSOR, ProxySuccessorRequest(method=method, params=params, meta=meta))
 
@@ -646,6 +911,11 @@ class ConductorCaller(ClientCaller):
         """Carry one message to or from a proxy's successor.
 
         `proxy/successor`: a notification, between a conductor and a proxy.
+
+        Args:
+            method: The JSON-RPC method that is called.
+            params: The arguments of the method.
+            meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
         """
         await self._notify(
             methods.PROXY_SUCCESSOR_NOTIFICATION, ProxySuccessorNotification(method=method, params=params, meta=meta)
@@ -692,7 +962,9 @@ class Agent(Handler[ClientCaller]):
     async def auth_login(self, params: LoginAuthRequest, /) -> LoginAuthResponse | None:
         """Sign in by one of the methods that the agent listed.
 
-        `auth/login`: a request, client to agent. Needs `authMethods/type!=terminal/methodId=$methodId`.
+        `auth/login`: a request, client to agent.
+
+        - It needs a sign-in method with this id that does not run in a terminal.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
         """
@@ -702,7 +974,9 @@ class Agent(Handler[ClientCaller]):
     async def auth_logout(self, params: LogoutAuthRequest, /) -> LogoutAuthResponse | None:
         """Sign out.
 
-        `auth/logout`: a request, client to agent. Needs `authMethods`.
+        `auth/logout`: a request, client to agent.
+
+        - It needs at least one sign-in method.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
         """
@@ -712,7 +986,9 @@ class Agent(Handler[ClientCaller]):
     async def auth_status(self, params: AuthStatusRequest, /) -> AuthStatusResponse:
         """Ask whether the user is signed in, changing nothing.
 
-        `auth/status`: a request, client to agent. Needs `capabilities/auth/status`.
+        `auth/status`: a request, client to agent.
+
+        - It needs capabilities.auth.status.
 
         https://agentclientprotocol.com/protocol/v2/draft/authentication
         """
@@ -723,6 +999,8 @@ class Agent(Handler[ClientCaller]):
         """Agree on a protocol version and exchange capabilities.
 
         `initialize`: a request, client to agent.
+
+        - In the result, a sign-in method that runs in a terminal needs capabilities.auth.terminal.
 
         https://agentclientprotocol.com/protocol/v2/draft/initialization
         """
@@ -739,7 +1017,9 @@ class Agent(Handler[ClientCaller]):
     async def providers_disable(self, params: DisableProviderRequest, /) -> DisableProviderResponse | None:
         """Turn off a model provider.
 
-        `providers/disable`: a request, client to agent. Needs `capabilities/providers`.
+        `providers/disable`: a request, client to agent.
+
+        - It needs capabilities.providers.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -747,7 +1027,9 @@ class Agent(Handler[ClientCaller]):
     async def providers_list(self, params: ListProvidersRequest, /) -> ListProvidersResponse:
         """List the model providers that can be configured.
 
-        `providers/list`: a request, client to agent. Needs `capabilities/providers`.
+        `providers/list`: a request, client to agent.
+
+        - It needs capabilities.providers.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -755,7 +1037,9 @@ class Agent(Handler[ClientCaller]):
     async def providers_set(self, params: SetProviderRequest, /) -> SetProviderResponse | None:
         """Point a model provider at an endpoint.
 
-        `providers/set`: a request, client to agent. Needs `capabilities/providers`.
+        `providers/set`: a request, client to agent.
+
+        - It needs capabilities.providers.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -763,7 +1047,9 @@ class Agent(Handler[ClientCaller]):
     async def quota_status(self, params: QuotaStatusRequest, /) -> QuotaStatusResponse:
         """Ask how much of each quota is used.
 
-        `quota/status`: a request, client to agent. Needs `capabilities/quota`.
+        `quota/status`: a request, client to agent.
+
+        - It needs capabilities.quota.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -771,7 +1057,9 @@ class Agent(Handler[ClientCaller]):
     async def session_archive(self, params: ArchiveSessionRequest, /) -> ArchiveSessionResponse | None:
         """Move a session out of the default listing.
 
-        `session/archive`: a request, client to agent. Needs `capabilities/session/archive`.
+        `session/archive`: a request, client to agent.
+
+        - It needs capabilities.session.archive.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -779,7 +1067,9 @@ class Agent(Handler[ClientCaller]):
     async def session_cancel(self, params: CancelSessionNotification, /) -> None:
         """Stop a session's current work.
 
-        `session/cancel`: a notification, client to agent. Needs `capabilities/session`.
+        `session/cancel`: a notification, client to agent.
+
+        - It needs capabilities.session.
 
         https://agentclientprotocol.com/protocol/v2/draft/cancellation
         """
@@ -788,7 +1078,9 @@ class Agent(Handler[ClientCaller]):
     async def session_close(self, params: CloseSessionRequest, /) -> CloseSessionResponse | None:
         """Stop a session's work and free what it holds.
 
-        `session/close`: a request, client to agent. Needs `capabilities/session`.
+        `session/close`: a request, client to agent.
+
+        - It needs capabilities.session.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
         """
@@ -798,7 +1090,9 @@ class Agent(Handler[ClientCaller]):
     async def session_delete(self, params: DeleteSessionRequest, /) -> DeleteSessionResponse | None:
         """Remove a stored session.
 
-        `session/delete`: a request, client to agent. Needs `capabilities/session/delete`.
+        `session/delete`: a request, client to agent.
+
+        - It needs capabilities.session.delete.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
         """
@@ -808,7 +1102,15 @@ class Agent(Handler[ClientCaller]):
     async def session_fork(self, params: ForkSessionRequest, /) -> ForkSessionResponse:
         """Start a session from a copy of another's history.
 
-        `session/fork`: a request, client to agent. Needs `capabilities/session/fork`.
+        `session/fork`: a request, client to agent.
+
+        - It needs capabilities.session.fork.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
+        - A system prompt needs capabilities.session.systemPrompt.
+        - A system prompt that overrides the agent's own needs capabilities.session.systemPrompt.mode.override.
+        - An MCP server over stdio needs capabilities.session.mcp.stdio.
+        - An MCP server over HTTP needs capabilities.session.mcp.http.
+        - An MCP server over ACP needs capabilities.session.mcp.acp.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -816,7 +1118,10 @@ class Agent(Handler[ClientCaller]):
     async def session_list(self, params: ListSessionsRequest, /) -> ListSessionsResponse:
         """List stored sessions, a page at a time.
 
-        `session/list`: a request, client to agent. Needs `capabilities/session`.
+        `session/list`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - A filter on archived sessions needs capabilities.session.archive.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
         """
@@ -826,7 +1131,15 @@ class Agent(Handler[ClientCaller]):
     async def session_new(self, params: NewSessionRequest, /) -> NewSessionResponse:
         """Start a session in a working directory.
 
-        `session/new`: a request, client to agent. Needs `capabilities/session`.
+        `session/new`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
+        - A system prompt needs capabilities.session.systemPrompt.
+        - A system prompt that overrides the agent's own needs capabilities.session.systemPrompt.mode.override.
+        - An MCP server over stdio needs capabilities.session.mcp.stdio.
+        - An MCP server over HTTP needs capabilities.session.mcp.http.
+        - An MCP server over ACP needs capabilities.session.mcp.acp.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
         """
@@ -836,7 +1149,10 @@ class Agent(Handler[ClientCaller]):
     async def session_options(self, params: SessionOptionsRequest, /) -> SessionOptionsResponse | None:
         """Ask which options a session would have, without starting one.
 
-        `session/options`: a request, client to agent. Needs `capabilities/session/options`.
+        `session/options`: a request, client to agent.
+
+        - It needs capabilities.session.options.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -844,7 +1160,13 @@ class Agent(Handler[ClientCaller]):
     async def session_prompt(self, params: PromptRequest, /) -> PromptResponse:
         """Add a user message to a session. Updates report the work that follows.
 
-        `session/prompt`: a request, client to agent. Needs `capabilities/session`.
+        `session/prompt`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - An image in a prompt needs capabilities.session.prompt.image.
+        - Audio in a prompt needs capabilities.session.prompt.audio.
+        - An embedded resource in a prompt needs capabilities.session.prompt.embeddedContext.
+        - A skill in a prompt needs capabilities.session.prompt.skill.
 
         https://agentclientprotocol.com/protocol/v2/draft/prompt-lifecycle
         """
@@ -854,7 +1176,15 @@ class Agent(Handler[ClientCaller]):
     async def session_resume(self, params: ResumeSessionRequest, /) -> ResumeSessionResponse | None:
         """Reopen a stored session, and replay its history if asked.
 
-        `session/resume`: a request, client to agent. Needs `capabilities/session`.
+        `session/resume`: a request, client to agent.
+
+        - It needs capabilities.session.
+        - A session with additional directories needs capabilities.session.additionalDirectories.
+        - A system prompt needs capabilities.session.systemPrompt.
+        - A system prompt that overrides the agent's own needs capabilities.session.systemPrompt.mode.override.
+        - An MCP server over stdio needs capabilities.session.mcp.stdio.
+        - An MCP server over HTTP needs capabilities.session.mcp.http.
+        - An MCP server over ACP needs capabilities.session.mcp.acp.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-setup
         """
@@ -876,7 +1206,9 @@ class Agent(Handler[ClientCaller]):
     async def session_set_title(self, params: SetSessionTitleRequest, /) -> SetSessionTitleResponse:
         """Rename a session.
 
-        `session/set_title`: a request, client to agent. Needs `capabilities/session/title`.
+        `session/set_title`: a request, client to agent.
+
+        - It needs capabilities.session.title.
 
         https://agentclientprotocol.com/protocol/v2/draft/session-titles
         """
@@ -886,7 +1218,9 @@ class Agent(Handler[ClientCaller]):
     async def session_status(self, params: SessionStatusRequest, /) -> SessionStatusResponse:
         """Ask whether a session is open or only stored.
 
-        `session/status`: a request, client to agent. Needs `capabilities/session/status`.
+        `session/status`: a request, client to agent.
+
+        - It needs capabilities.session.status.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -894,7 +1228,9 @@ class Agent(Handler[ClientCaller]):
     async def session_unarchive(self, params: UnarchiveSessionRequest, /) -> UnarchiveSessionResponse | None:
         """Bring a session back into the default listing.
 
-        `session/unarchive`: a request, client to agent. Needs `capabilities/session/archive`.
+        `session/unarchive`: a request, client to agent.
+
+        - It needs capabilities.session.archive.
         """
         raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
@@ -959,7 +1295,11 @@ class Client(Handler[AgentCaller]):
     async def elicitation_create(self, params: CreateElicitationRequest, /) -> CreateElicitationResponse:
         """Ask the user for input, through a form or at a URL.
 
-        `elicitation/create`: a request, agent to client. Needs `capabilities/elicitation`.
+        `elicitation/create`: a request, agent to client.
+
+        - It needs capabilities.elicitation.
+        - A question in a form needs capabilities.elicitation.form.
+        - A question at a URL needs capabilities.elicitation.url.
 
         https://agentclientprotocol.com/protocol/v2/draft/elicitation
         """
@@ -995,6 +1335,8 @@ class Client(Handler[AgentCaller]):
         """Report output, progress or state in a session.
 
         `session/update`: a notification, agent to client.
+
+        - A list of suggested prompts needs capabilities.session.promptSuggestions.
 
         https://agentclientprotocol.com/protocol/v2/draft/prompt-lifecycle
         """
@@ -1082,7 +1424,14 @@ def offer(
     capabilities: ClientCapabilities = DEFAULT_CLIENT_CAPABILITIES,
     meta: Mapping[str, Any] | None = None,
 ) -> Offer[AgentCaller]:
-    """A client and its half of `initialize` in ACP v2, for `acpgen.rpc.negotiate`."""
+    """A client and its half of `initialize` in ACP v2, for `acpgen.rpc.negotiate`.
+
+    Args:
+        info: Which program is sending this.
+        capabilities: The optional features that the client offers.
+        meta: Free-form data for extensions and tracing, sent as `_meta`. A peer may ignore any key.
+        client: Handles what the agent sends. None handles nothing.
+    """
     return Offer(
         client or Client(),
         methods.INITIALIZE,
