@@ -6,9 +6,11 @@ import socket
 import sys
 
 from acpgen import server
+from acpgen.rpc import Limits
 from acpgen.testing import TransportSuite
 
-endpoint = server.Endpoint(*TransportSuite.agents)
+limits = Limits(shutdown_timeout=2)
+endpoint = server.Endpoint(*TransportSuite.agents, allow_unauthenticated=True, limits=limits)
 
 
 def gate(app):
@@ -38,7 +40,7 @@ def fastapi():
     from fastapi.middleware.gzip import GZipMiddleware
 
     app = FastAPI()
-    app.routes.extend(server.starlette_routes(endpoint))
+    app.include_router(server.fastapi_router(endpoint))
     app.add_middleware(GZipMiddleware, minimum_size=1)
     app.add_middleware(gate)
 
@@ -87,10 +89,14 @@ def django():
     return server.django_websockets(get_asgi_application())
 
 
-def uvicorn(app, sock):
+def uvicorn(app, sock, **options):
     import uvicorn
 
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([sock])
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", **options)).run([sock])
+
+
+def impatient_uvicorn(app, sock):
+    uvicorn(app, sock, timeout_graceful_shutdown=1)
 
 
 def hypercorn_config(sock):

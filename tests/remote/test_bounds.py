@@ -62,7 +62,7 @@ async def test_an_oversize_message_ends_the_socket_though_the_peer_does_not_clos
 
 @pytest.mark.parametrize("scheme", ["ws", "http"])
 async def test_a_closed_connection_leaves_no_task_to_wait_for_a_timer(scheme, monkeypatch):
-    monkeypatch.setattr("acpgen.server._asgi.KEEP_ALIVE", 600)
+    monkeypatch.setattr("acpgen.server._listener._http1.KEEP_ALIVE", 600)
     async with listen(Endpoint(Plain, limits=Limits(keepalive_interval=600)), "127.0.0.1") as listener:
         await anyio.wait_all_tasks_blocked()
         before = len(anyio.get_running_tasks())

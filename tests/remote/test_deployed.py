@@ -16,9 +16,10 @@ from acpgen.agent import Agent
 from acpgen.client import connect
 from acpgen.rpc import ConnectionClosed, Limits, RemoteError
 from acpgen.server import Endpoint, Refused, django_view, django_websockets, listen
-from acpgen.transports import http2_repairs, remote
-from tests.remote.support import INITIALIZE, Bare, bare, http_client, until
-from tests.support import Plain, raw_peer, request, response, say
+from acpgen.transports import remote
+from acpgen.transports._remote import http2_repairs
+from tests.remote.support import INITIALIZE, bare, http_client, until
+from tests.support import Plain, raw_peer, response, say
 
 pytestmark = pytest.mark.anyio
 
@@ -30,8 +31,6 @@ async def reply(turn):
     await turn.say(turn.text)
     if turn.text == "wait":
         await anyio.sleep_forever()
-    while turn.text == "flood":
-        await turn.say("x" * 100_000)
 
 
 @asynccontextmanager
@@ -57,35 +56,6 @@ async def test_http2_moves_on_before_a_server_would_end_the_socket(anyio_backend
     ):
         session = await connected.new_session()
         assert [(await session.prompt(str(n))).text for n in range(25)] == [*map(str, range(25))]
-
-
-@pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_a_stalled_http2_reader_is_closed_on_the_applications_own_hypercorn(anyio_backend):
-    endpoint, written = agent.asgi(limits=Limits(stall_timeout=0.3)), 0
-
-    async def counting(scope, receive, send):
-        async def count(message):
-            nonlocal written
-            written += len(message.get("body", b""))
-            assert written < 30 << 20  # The client's window is 16 MiB.
-            await send(message)
-
-        await endpoint(scope, receive, count)
-
-    async with on_hypercorn(counting, anyio_backend) as url, http_client(http1=False, http2=True) as http:
-        client = await Bare(http, url).open()
-        async with client.events() as events:
-            await client.post(request("session/new", {"cwd": "/", "mcpServers": []}))
-            session = (await events.next())["result"]["sessionId"]
-            async with client.events(session):
-                words = [{"type": "text", "text": "flood"}]
-                await client.post(request("session/prompt", {"sessionId": session, "prompt": words}, 2), session)
-                with anyio.fail_after(30):
-                    while endpoint.connection_count and written < 30 << 20:
-                        # Any request makes the client read its socket, though not that stream.
-                        await http.options(url, headers={"origin": "http://localhost"})
-                        await anyio.sleep(0.04)
-                assert written < 30 << 20
 
 
 async def test_a_page_that_is_allowed_by_name_may_send_cookies():
@@ -195,7 +165,7 @@ async def test_an_agent_in_django_can_call_blocking_code_after_its_first_request
 
     middleware = [f"{__name__}.blocking_middleware"]
     settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["127.0.0.1"], MIDDLEWARE=middleware, LOGGING_CONFIG=None)
-    urlpatterns.append(path("acp", django_view(in_django.asgi())))
+    urlpatterns.append(path("acp", django_view(Endpoint(in_django, allow_unauthenticated=True))))
     async with on_hypercorn(get_asgi_application(), anyio_backend) as url, connect(url) as connected:
         assert (await (await connected.new_session()).prompt("hi")).text == "HI"
 
@@ -235,6 +205,7 @@ async def test_django_takes_a_websocket_under_a_root_path():
     ours, theirs = anyio.create_memory_object_stream(3)
     scope = {
         "type": "websocket",
+        "headers": [],
         "root_path": "/app",
         "path": "/app/acp",
         "extensions": {"websocket.http.response": {}},

@@ -88,8 +88,8 @@ class TestMounted(TransportSuite):
         assert time.monotonic() - began < 5
 
 
-async def test_a_stalled_reader_does_not_hold_up_uvicorns_shutdown():
-    with hosting("starlette", "uvicorn") as host:
+async def test_a_stalled_reader_holds_up_uvicorn_only_for_its_graceful_timeout():
+    with hosting("starlette", "impatient_uvicorn") as host:
         async with http_client() as http, (client := await Bare(http, host.url).open()).events("s") as unread:
             await client.post(request("_suite/echo", {"sessionId": "s", "text": "x" * (15 << 20)}), "s")
             pieces = unread.response.aiter_raw()

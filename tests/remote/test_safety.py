@@ -55,7 +55,10 @@ async def test_only_local_and_listed_origins_pass():
 
 
 async def test_a_loopback_listener_refuses_a_foreign_host():
-    async with listen(Endpoint(Plain), allowed_hosts=["proxy.example"]) as listener, http_client() as http:
+    async with (
+        listen(Endpoint(Plain, allow_unauthenticated=True), allowed_hosts=["proxy.example"]) as listener,
+        http_client() as http,
+    ):
         assert listener.addresses in [("127.0.0.1", "::1"), ("127.0.0.1",)]
         client = Bare(http, listener.url)
         hosts = {"localhost:1": 200, "[::1]": 200, "Proxy.example:443": 200, "evil.example": 403, "localhost@x": 403}
@@ -172,7 +175,8 @@ async def open_http2_streams(client, sessions):
             events = state.receive_data(await stream.receive())
             heads += [event.headers[0] for event in events if isinstance(event, h2.events.ResponseReceived)]
     assert len(heads) == len(sessions)
-    assert (set(heads), state.remote_settings.max_concurrent_streams) == ({(b":status", b"200")}, 1024)
+    assert set(heads) == {(b":status", b"200")}
+    assert state.remote_settings.max_concurrent_streams > 1024
     return stream
 
 

@@ -1,9 +1,10 @@
 """Serving agents over Streamable HTTP and WebSocket: the endpoint, ways to mount it, and a listener."""
 
 from acpgen.server._dial_in import Arrival, DialIn
+from acpgen.server._django import django_view, django_websockets
 from acpgen.server._exchange import Refused, Request
 from acpgen.server._listener import Listener, listen
-from acpgen.server._mount import django_view, django_websockets, litestar_route, starlette_routes
+from acpgen.server._routes import fastapi_router, litestar_route, starlette_routes
 from acpgen.server.endpoint import AgentFactory, Endpoint
 from acpgen.server.guard import Authenticator, bearer
 from acpgen.server.link import ConnectionHandler
@@ -21,6 +22,7 @@ __all__ = [
     "bearer",
     "django_view",
     "django_websockets",
+    "fastapi_router",
     "listen",
     "litestar_route",
     "starlette_routes",

@@ -1,19 +1,15 @@
-"""The endpoint's ASGI face."""
+"""Request bodies, responses and WebSockets as ASGI messages."""
 
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 
 from acpgen.rpc.errors import ConnectionClosed
-from acpgen.server._exchange import Refused, Request, Response
-from acpgen.server._socket_link import Socket
+from acpgen.server._exchange import SUBPROTOCOL, Events, Refused, Response, body_cut_short, body_stalled, encode_headers
+from acpgen.server._socket_link import Deliver, Socket
 from acpgen.server._tasks import beside
-from acpgen.server.event_stream import Reader
-
-if TYPE_CHECKING:
-    from acpgen.server.endpoint import Endpoint
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -21,62 +17,11 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Any, Any, Any], Awaitable[None]]
 
-FAST_SOCKET = "acpgen.socket"
-"""An extension of the built-in listener: a function from `receive` and `send` to a quicker `Socket`."""
+DISCARD_TIMEOUT, DISCARD_IDLE_TIMEOUT = 30.0, 1.0
+"""How long the rest of a refused body is read: in all, and after its last byte.
 
-KEEP_ALIVE = 75
-"""How long the listener keeps an idle socket: longer than proxies and clients keep theirs, so that they close first."""
-
-_LINGER, _LINGER_IDLE = 30.0, 1.0
-
-
-async def serve(endpoint: "Endpoint", scope: Scope, receive: Receive, send: Send) -> None:
-    if scope["type"] == "lifespan":
-        await _lifespan(endpoint, receive, send)
-        return
-    endpoint.hosts.notice(scope)
-    request = Request(scope.get("method", "GET"), read_headers(scope), scope)
-    if scope["type"] == "http":
-        body = RequestBody(receive, endpoint.limits.stall_timeout)
-        await write_response(await endpoint.respond(request, body), scope, body, send)
-        return
-    socket = await open_socket(scope, receive, send)
-    try:
-        await endpoint.admit(request)
-    except Refused as refusal:
-        with suppress(ConnectionClosed):
-            await socket.deny(refusal.response())
-    else:
-        await endpoint.run_socket(request, socket)
-
-
-async def refuse(refusal: Refused, scope: Scope, receive: Receive, send: Send) -> None:
-    """Turn away a request or handshake that no endpoint has seen."""
-    if scope["type"] == "http":
-        await write_response(refusal.response(), scope, RequestBody(receive, _LINGER_IDLE), send)
-    else:
-        with suppress(ConnectionClosed):
-            await (await open_socket(scope, receive, send)).deny(refusal.response())
-
-
-async def _lifespan(endpoint: "Endpoint", receive: Receive, send: Send) -> None:
-    while (await receive())["type"] == "lifespan.startup":
-        await send({"type": "lifespan.startup.complete"})
-    await endpoint.shutdown()
-    await send({"type": "lifespan.shutdown.complete"})
-
-
-def read_headers(scope: Scope) -> dict[str, str]:
-    """A repeated header becomes one list, so a second `Origin` or `Authorization` cannot hide behind the first."""
-    headers: dict[str, str] = {}
-    for raw_name, raw_value in scope["headers"]:
-        name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
-        headers[name] = f"{headers[name]}{'; ' if name == 'cookie' else ', '}{value}" if name in headers else value
-    return headers
-
-
-def _raw(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
-    return [(name.encode("latin-1").lower(), value.encode("latin-1")) for name, value in headers.items()]
+A client that is cut off as it uploads sees a reset, and not the reason for the refusal.
+"""
 
 
 class RequestBody:
@@ -95,46 +40,42 @@ class RequestBody:
         with anyio.move_on_after(self.timeout):
             message = await self.receive()
             if message["type"] != "http.request":
-                raise Refused(400, "the body was cut short")
+                raise body_cut_short()
             self.more = message.get("more_body", False)
             chunk: bytes = message.get("body", b"")
             return chunk
-        raise Refused(408, f"the body stalled for {self.timeout:g} s (Limits.stall_timeout)")
+        raise body_stalled(self.timeout)
 
     async def discard(self) -> None:
-        """Read on for a while. A client that is cut off as it uploads sees a reset and not our answer."""
-        self.timeout = _LINGER_IDLE
-        with anyio.move_on_after(_LINGER), suppress(Refused):
+        self.timeout = DISCARD_IDLE_TIMEOUT
+        with anyio.move_on_after(DISCARD_TIMEOUT), suppress(Refused):
             async for _ in self:
                 pass
 
 
-async def write_response(response: Response, scope: Scope, body: RequestBody, send: Send) -> None:
-    start = {"type": "http.response.start", "status": response.status, "headers": _raw(response.headers)}
-    try:
-        if response.events is not None:
-            await _stream(response.events, start, body.receive, send)
-            return
-        unread = body.more and scope["method"] == "POST"
-        start["headers"] = [*_raw(response.headers), (b"content-length", b"%d" % len(response.body))]
+async def write_response(response: Response, method: str, body: RequestBody, send: Send) -> None:
+    start = {"type": "http.response.start", "status": response.status, "headers": response.raw_headers()}
+    if response.events is not None:
+        await _write_events(response.events, start, body.receive, send)
+        return
+    unread = body.more and method == "POST"
+    with suppress(OSError):  # Since ASGI 2.4, this is how a server says that the client has gone.
         await send(start)
         await send({"type": "http.response.body", "body": response.body, "more_body": unread})
         if unread:
             await body.discard()
             await send({"type": "http.response.body", "body": b""})
-    except OSError:
-        pass  # Since ASGI 2.4, this is how a server says that the client has gone.
 
 
-async def _stream(events: Reader, start: Message, receive: Receive, send: Send) -> None:
-    async def watch() -> None:
-        with suppress(Exception):  # A stream whose end cannot be seen is as good as lost.
+async def _write_events(events: Events, start: Message, receive: Receive, send: Send) -> None:
+    async def watch_for_disconnect() -> None:
+        with suppress(Exception):  # If the client's departure cannot be seen, the stream counts as lost.
             while (await receive())["type"] != "http.disconnect":
                 pass
         events.writing.cancel()
 
     try:
-        with beside(watch), events.writing, suppress(OSError):
+        with beside(watch_for_disconnect), events.writing, suppress(OSError):
             await send(start)
             async for chunk in events:
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
@@ -143,22 +84,18 @@ async def _stream(events: Reader, start: Message, receive: Receive, send: Send) 
         events.release()
 
 
-async def open_socket(scope: Scope, receive: Receive, send: Send) -> Socket:
-    await receive()  # websocket.connect
-    extensions = scope.get("extensions") or {}
-    if FAST_SOCKET in extensions:
-        fast: Socket = extensions[FAST_SOCKET](receive, send)
-        return fast
-    return AsgiSocket(receive, send, can_respond="websocket.http.response" in extensions)
-
-
 class AsgiSocket(Socket):
-    def __init__(self, receive: Receive, send: Send, *, can_respond: bool = True) -> None:
+    def __init__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         self._receive = receive
         self._send = send
-        self._can_respond = can_respond
+        self._can_respond = "websocket.http.response" in (scope.get("extensions") or {})
 
-    async def _tell(self, *messages: Message) -> None:
+    @classmethod
+    async def connect(cls, scope: Mapping[str, Any], receive: Receive, send: Send) -> "AsgiSocket":
+        await receive()  # The first message is always `websocket.connect`.
+        return cls(scope, receive, send)
+
+    async def _send_all(self, *messages: Message) -> None:
         try:
             for message in messages:
                 await self._send(message)
@@ -167,27 +104,27 @@ class AsgiSocket(Socket):
             raise ConnectionClosed("the peer's WebSocket has closed") from error
 
     async def accept(self, headers: dict[str, str]) -> None:
-        await self._tell({"type": "websocket.accept", "headers": _raw(headers)})
+        others = encode_headers({name: value for name, value in headers.items() if name != SUBPROTOCOL})
+        await self._send_all({"type": "websocket.accept", "headers": others, "subprotocol": headers.get(SUBPROTOCOL)})
 
     async def deny(self, response: Response) -> None:
-        if not self._can_respond:
-            await self._tell({"type": "websocket.close"})
-            return
-        headers = _raw(response.headers | {"content-length": str(len(response.body))})
-        await self._tell(
-            {"type": "websocket.http.response.start", "status": response.status, "headers": headers},
-            {"type": "websocket.http.response.body", "body": response.body},
-        )
+        start = {"type": "websocket.http.response.start", "status": response.status, "headers": response.raw_headers()}
+        with suppress(ConnectionClosed):
+            if self._can_respond:
+                await self._send_all(start, {"type": "websocket.http.response.body", "body": response.body})
+            else:
+                await self._send_all({"type": "websocket.close"})
 
-    async def receive(self) -> bytes:
+    async def receive(self, deliver: Deliver) -> None:
         while (message := await self._receive())["type"] == "websocket.receive":
             text: str | None = message.get("text")
-            if text is not None:
-                return text.encode()
+            if not deliver(message["bytes"] if text is None else text.encode(), text is None):
+                return
         raise ConnectionClosed(f"the peer's WebSocket has closed (code {int(message.get('code', 1005))})")
 
-    async def send(self, messages: Sequence[bytes]) -> None:
-        await self._tell(*[{"type": "websocket.send", "text": each.decode(errors="replace")} for each in messages])
+    async def send(self, frames: Sequence[bytes]) -> None:
+        await self._send_all(*[{"type": "websocket.send", "text": each.decode(errors="replace")} for each in frames])
 
     async def close(self, code: int, reason: str) -> None:
-        await self._tell({"type": "websocket.close", "code": code, "reason": reason})
+        with suppress(ConnectionClosed):
+            await self._send_all({"type": "websocket.close", "code": code, "reason": reason})

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from acpgen.rpc.backend import Bell, current_backend
+from acpgen.rpc.backend import Condition, current_backend
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Transport
 from acpgen.server._exchange import Request
@@ -24,36 +24,38 @@ class DialIn(Endpoint):
         self,
         *,
         authenticate: Authenticator | None = None,
+        allow_unauthenticated: bool = False,
         allowed_origins: str | Iterable[str] = (),
         limits: Limits | None = None,
     ) -> None:
         super().__init__(
             handler=self._hold,
             authenticate=authenticate,
+            allow_unauthenticated=allow_unauthenticated,
             allowed_origins=allowed_origins,
             limits=limits,
             websocket_only=True,
         )
         self._waiting: dict[Link, None] = {}
-        self._arrived: Bell | None = None
+        self._arrived: Condition | None = None
 
     async def accept(self) -> Arrival:
         """Wait for the next agent. One that is not initialized within `Limits.initialize_timeout` is turned away."""
         while not self._waiting:
-            await self._bell().wait()
+            await self._arrivals().wait()
         link = next(iter(self._waiting))
         del self._waiting[link]
         return Arrival(link, link.request)
 
-    def _bell(self) -> Bell:
+    def _arrivals(self) -> Condition:
         """Made on first use, because an endpoint can be made before there is an event loop."""
-        self._arrived = self._arrived or current_backend().bell()
+        self._arrived = self._arrived or current_backend().condition()
         return self._arrived
 
     async def _hold(self, transport: Transport, request: Request) -> None:
         assert isinstance(transport, Link)
         self._waiting[transport] = None
-        self._bell().ring()
+        self._arrivals().notify_all()
         try:
             while transport.ending is None:
                 await transport.changed.wait()

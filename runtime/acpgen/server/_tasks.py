@@ -19,7 +19,8 @@ def detach(function: Callable[..., Coroutine[Any, Any, None]], *args: Any, conte
     """Run a function beyond the life of the current request, by default in its context. It must not raise."""
     context = copy_context() if context is None else context
     if on_asyncio():
-        task = asyncio.create_task(function(*args), context=context)
+        # Not create_task: an eager task factory would run the function before its caller has gone on.
+        task = asyncio.Task(function(*args), context=context)
         _tasks.add(task)
         task.add_done_callback(_tasks.discard)
     else:
@@ -55,11 +56,22 @@ def repeating(check: Callable[[], float]) -> AbstractContextManager[None]:
 
 
 class _Timer(AbstractContextManager[None]):
+    """`repeating` on asyncio. A timer costs an idle connection less memory than a sleeping task."""
+
     def __init__(self, check: Callable[[], float]) -> None:
         self._check = check
+        self._loop = asyncio.get_running_loop()
+        self._next: asyncio.TimerHandle | asyncio.Task[None]
 
     def __enter__(self) -> None:
-        self._next = asyncio.get_running_loop().call_later(self._check(), self.__enter__)
+        self._next = self._loop.call_later(self._check(), self._on_due)
+
+    def _on_due(self) -> None:
+        # With sniffio installed, anyio works only inside a task.
+        self._next = asyncio.Task(self._check_again(), loop=self._loop)
+
+    async def _check_again(self) -> None:
+        self.__enter__()
 
     def __exit__(self, *_: object) -> None:
         self._next.cancel()

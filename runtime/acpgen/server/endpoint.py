@@ -1,27 +1,25 @@
 """The rules of the `/acp` endpoint, once, for every framework and server."""
 
-import codecs
 import inspect
 import os
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 
 from acpgen import rpc
-from acpgen.rpc.errors import Code, ConnectionClosed, UsageError
+from acpgen.rpc.errors import Code, UsageError
 from acpgen.rpc.handler import Handler
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Transport
-from acpgen.server import _asgi as asgi
-from acpgen.server._exchange import Body, Refused, Request, Response
+from acpgen.server import _asgi, _stop_signals
+from acpgen.server._exchange import Body, Refused, Request, Response, is_utf8
 from acpgen.server._socket_link import Socket, SocketLink
 from acpgen.server._tasks import detach
 from acpgen.server.guard import Authenticator, Guard
-from acpgen.server.hosts import HostWatch
 from acpgen.server.http_link import HttpLink
 from acpgen.server.link import SHUTTING_DOWN, ConnectionHandler, Link
 from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, SESSION_ID, error_response, peek
@@ -36,7 +34,9 @@ AgentFactory = Callable[[Request], "Agents | Awaitable[Agents]"]
 
 L = TypeVar("L", bound=Link)
 
-_PIECE = 32 * 1024
+ADMITTED = "acpgen.admitted"
+"""The scope of a WebSocket handshake that passes through an application as a GET has a list here, for the answer."""
+
 _METHODS = "GET, POST, DELETE"
 _STREAM_HEADERS = {"content-type": EVENT_STREAM, "cache-control": "no-cache", "x-accel-buffering": "no"}
 
@@ -51,6 +51,8 @@ class Endpoint:
     - `handler`: an async function of each connection's unopened `Transport` and its `Request`.
 
     A factory or handler turns a connection away by raising `Refused`.
+
+    With neither `authenticate` nor `allow_unauthenticated`, only programs on this machine are served.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class Endpoint:
         factory: AgentFactory | None = None,
         handler: ConnectionHandler | None = None,
         authenticate: Authenticator | None = None,
+        allow_unauthenticated: bool = False,
         allowed_origins: str | Iterable[str] = (),
         limits: Limits | None = None,
         strict: bool = False,
@@ -71,20 +74,40 @@ class Endpoint:
         if agents:
             rpc.bindings_of(*agents)
         self.limits = limits or Limits()
-        self.guard = Guard(authenticate, allowed_origins)
-        self.hosts = HostWatch(self)
+        self.guard = Guard(authenticate, allow_unauthenticated, allowed_origins)
         self._factory: AgentFactory = factory or (lambda request: agents)
         self._handler = handler or self._serve_agents
         self._strict = strict
         self._websocket_only = websocket_only
         self._links: dict[str, Link] = {}
         self._stoppers = 0
+        self._hosted = False
         self._salt = secrets.randbits(48)
         self.uploading = 0
         """Bytes of POSTs that belong to no connection yet."""
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        await asgi.serve(self, scope, receive, send)
+        if scope["type"] != "lifespan":
+            await self.serve_asgi(Request.from_scope(scope), receive, send)
+            return
+        while (await receive())["type"] == "lifespan.startup":
+            await send({"type": "lifespan.startup.complete"})
+        await self.shutdown()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def serve_asgi(self, request: Request, receive: _asgi.Receive, send: _asgi.Send) -> None:
+        """Serve an HTTP request or a WebSocket that came through an ASGI server."""
+        self.stop_with_host()
+        if request.scope["type"] == "http":
+            body = _asgi.RequestBody(receive, self.limits.stall_timeout)
+            await _asgi.write_response(await self.respond(request, body), request.method, body, send)
+        else:
+            await self.serve_socket(request, await _asgi.AsgiSocket.connect(request.scope, receive, send))
+
+    def stop_with_host(self) -> None:
+        """Shut down when the ASGI server that runs the current request gets the signal to stop."""
+        self._hosted = True
+        _stop_signals.watch(self)
 
     @property
     def connection_count(self) -> int:
@@ -111,7 +134,7 @@ class Endpoint:
             self._stoppers -= 1
 
     async def respond(self, request: Request, body: Body) -> Response:
-        """Answer one HTTP request. This, `admit` and `run_socket` are all that a framework's adapter calls."""
+        """Answer one HTTP request."""
         cors: dict[str, str] = {}
         try:
             cors = self.guard.check_origin(request)
@@ -120,25 +143,32 @@ class Endpoint:
                 allowed = {"access-control-allow-methods": _METHODS, "access-control-allow-headers": wanted}
                 return Response(200, cors | allowed)
             await self.guard.identify(request)
+            if ADMITTED in request.scope:
+                request.scope[ADMITTED].append((self, request))
+                return Response(200)
             response = await self._dispatch(request, body)
         except Refused as refusal:
             response = refusal.response()
         response.headers.update(cors)
         return response
 
-    async def admit(self, request: Request) -> None:
-        """Check a WebSocket handshake, raising `Refused` if it may not go on to `run_socket`."""
-        self.guard.check_origin(request)
-        await self.guard.identify(request)
+    async def serve_socket(self, request: Request, socket: Socket) -> None:
+        """Check a WebSocket's handshake, and refuse it or run it to its end."""
+        try:
+            self.guard.check_origin(request)
+            await self.guard.identify(request)
+        except Refused as refusal:
+            await socket.deny(refusal.response())
+        else:
+            await self.run_socket(request, socket)
 
     async def run_socket(self, request: Request, socket: Socket) -> None:
-        """Run an admitted WebSocket to its end."""
+        """Run a WebSocket whose handshake has been checked."""
         await self._await_room()
         try:
             link = self._register(SocketLink(self._new_id(), request, self.limits, socket))
         except Refused as refusal:
-            with suppress(ConnectionClosed):
-                await socket.deny(refusal.response())
+            await socket.deny(refusal.response())
         else:
             await self._run(link)
 
@@ -165,7 +195,8 @@ class Endpoint:
         payer.uploading += len(message)
         try:
             head = peek(message)
-            if head is None or not _is_text(message):
+            # `peek` does not check the strings that it skips.
+            if head is None or not is_utf8(message):
                 return _not_a_message(message)
             if not head.opens:
                 await (link or self._find(request)).deliver(head, message, request.headers.get(SESSION_ID) or None)
@@ -228,7 +259,7 @@ class Endpoint:
                 await ending.changed.wait()
 
     def _register(self, link: L) -> L:
-        if self._stoppers:
+        if self._stoppers or (self._hosted and _stop_signals.host_is_stopping()):
             raise Refused(503, SHUTTING_DOWN)
         if len(self._links) >= self.limits.max_connections:
             reason = f"the server has {self.limits.max_connections} connections (Limits.max_connections)"
@@ -241,7 +272,7 @@ class Endpoint:
             await link.run(self._handler)
         finally:
             del self._links[link.id]
-            link.changed.ring()
+            link.changed.notify_all()
 
     def _node(self) -> str:
         """The part of a connection id that names this process. Workers forked from one parent share the salt."""
@@ -270,18 +301,9 @@ class Endpoint:
         raise Refused(404, "no such connection; it may have ended or expired")
 
 
-def _is_text(body: bytes) -> bool:
-    """`peek` does not decode the strings that it skips. In pieces, a large body needs no second copy."""
-    pieces = (body[start : start + _PIECE] for start in range(0, len(body), _PIECE))
-    try:
-        return body.isascii() or sum(map(len, codecs.iterdecode(pieces, "utf-8"))) > 0
-    except UnicodeDecodeError:
-        return False
-
-
 def _not_a_message(body: bytes) -> Response:
-    """Refuse bad JSON, an array or a bare value (RPC-3, HTTP-D5)."""
-    if not _is_text(body) or peek(b'{"value":%b}' % body) is None:
+    """Refuse bad JSON, an array or a bare value."""
+    if not is_utf8(body) or peek(b'{"value":%b}' % body) is None:
         error = error_response(None, Code.PARSE_ERROR, "Parse error")
     else:
         error = error_response(None, Code.INVALID_REQUEST, "A message is one JSON object; batches are not supported")

@@ -134,8 +134,7 @@ def host(
     from acpgen.server import listen
 
     async def serve() -> None:
-        options: dict[str, Any] = {"ssl": ssl, "allowed_hosts": allowed_hosts, "allow_unauthenticated": True}
-        async with listen(endpoint, *address, **options) as listener:
+        async with listen(endpoint, *address, ssl=ssl, allowed_hosts=allowed_hosts) as listener:
             if made_token:
                 click.echo(f"Clients need this bearer token, which is shown once: {TOKEN}={made_token}", err=True)
             note = "" if endpoint.guard.authenticate else " with no token"

@@ -95,6 +95,7 @@ def command(
             *agents,
             handler=handler,
             authenticate=None if no_token else bearer(given or made or ""),
+            allow_unauthenticated=no_token,
             allowed_origins=allowed_origins,
             limits=limits,
             websocket_only=websocket_only,

@@ -3,8 +3,9 @@
 import errno
 import os
 import socket
+import sys
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from ssl import SSLContext
 from typing import Any
@@ -13,8 +14,7 @@ import anyio
 
 from acpgen.rpc.errors import UsageError, needs_extra, ungrouped
 from acpgen.rpc.limits import Limits
-from acpgen.server import _asgi as asgi
-from acpgen.server._exchange import Refused
+from acpgen.server._listener._site import Site
 from acpgen.server._tasks import on_asyncio
 from acpgen.server.endpoint import Endpoint
 from acpgen.server.guard import as_names, host_name
@@ -59,50 +59,32 @@ async def listen(
         ssl: A server context with its certificate loaded. Its ALPN list is set here.
         allowed_hosts: Further names that a loopback listener answers to, such as a reverse proxy's, or "*".
             Given for another address, they and localhost are the only ones.
-        allow_unauthenticated: Serve beyond this machine although the endpoint has no authenticator.
+        allow_unauthenticated: Serve everyone who can reach this listener, although the endpoint has no authenticator.
     """
     with needs_extra("remote"):
-        if on_asyncio():
-            from acpgen.server.asyncio_host import serving
-        else:
-            from acpgen.server.trio_host import serving
+        from acpgen.server._listener._server import Server
+    if on_asyncio():
+        from acpgen.server._listener._asyncio import accepting
+    else:
+        from acpgen.server._listener._trio import accepting
     if not path.startswith("/") or not 0 <= port <= 65535:
         raise UsageError("a path starts with '/', and a port is from 0 to 65535")
     places = await _resolve(host)
     local = all(is_loopback(address[0]) for _, address in places)
-    if not local and endpoint.guard.authenticate is None and not allow_unauthenticated:
-        raise UsageError(
-            f"other machines can reach {host}, and this endpoint has no authenticator; give it one, such as "
-            "authenticate=bearer(token), or pass allow_unauthenticated=True"
-        )
     names = {host_name(name) or name for name in as_names(allowed_hosts)}
-    app = _front(
-        endpoint, path, None if "*" in names or not (local or names) else names | {(host or "").lower()} - {""}
-    )
+    if not allow_unauthenticated and not local:
+        endpoint.guard.refuse_local_only(f"other machines can reach {host}")
+    if not allow_unauthenticated and not all(map(is_loopback, names)):
+        endpoint.guard.refuse_local_only("allowed_hosts lets other machines in through a proxy")
+    any_host = "*" in names or not (local or names)
+    site = Site(endpoint, path, None if any_host else names | {(host or "").lower()} - {""}, allow_unauthenticated)
     if ssl is not None:
         ssl.set_alpn_protocols(["h2", "http/1.1"])
     with ExitStack() as stack, ungrouped():
         sockets = [stack.enter_context(each) for each in _bind_all(places, port, endpoint.limits)]
         port = sockets[0].getsockname()[1]
-        endpoint.hosts.ports.add(port)
-        stack.callback(endpoint.hosts.ports.discard, port)
-        server: AbstractAsyncContextManager[None] = serving(app, endpoint, sockets, ssl)
-        async with server:
+        async with accepting(Server(site), sockets, ssl):
             yield Listener(tuple(each.getsockname()[0] for each in sockets), port, path, ssl is not None)
-
-
-def _front(endpoint: Endpoint, path: str, names: set[str] | None) -> asgi.App:
-    async def app(scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
-        if names is not None:
-            # A web page can point a name of its own at this address, and so become our origin (HTTP-9).
-            name = host_name(b",".join([value for key, value in scope["headers"] if key == b"host"]).decode("latin-1"))
-            if name not in ("127.0.0.1", "localhost") and name not in names and not is_loopback(name):
-                return await asgi.refuse(Refused(403, "this Host is not an allowed host"), scope, receive, send)
-        if scope["path"].rstrip("/") != path.rstrip("/"):
-            return await asgi.refuse(Refused(404, f"the ACP endpoint is at {path}"), scope, receive, send)
-        return await asgi.serve(endpoint, scope, receive, send)
-
-    return app
 
 
 async def _resolve(host: str | None) -> list[tuple[int, Any]]:
@@ -139,7 +121,7 @@ def _bind(family: int, address: str, port: int, limits: Limits) -> socket.socket
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         if family == socket.AF_INET6:
             sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
-        if hasattr(socket, "TCP_USER_TIMEOUT"):
+        if sys.platform == "linux":
             # Closing waits for the peer to take what is unsent, which one that has stalled never does.
             patience = min(2 * limits.stall_timeout + limits.flush_timeout, 86_400)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * patience))
