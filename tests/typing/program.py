@@ -44,6 +44,16 @@ def forgets_unknown_variants(outcome: v2.RequestPermissionOutcome) -> None:
             assert_never(outcome)  # wrong
 
 
+def unlisted_values(result: v1.PromptResponse) -> bool:
+    match result.stop_reason:
+        case "end_turn" | "max_tokens" | "max_turn_requests" | "refusal" | "cancelled":
+            pass
+        case _:
+            assert_type(result.stop_reason, codec.Unlisted)
+    models.PromptResponse(stop_reason="done")  # wrong
+    return result.stop_reason == "error"
+
+
 def narrows_by_tag(block: v1.ContentBlock) -> str:
     return block.text if block.type == "text" else ""
 
@@ -93,4 +103,7 @@ async def connects(transport: Transport) -> None:
         assert_type(agent, v1.AgentCaller)
     async with negotiate(transport, v2.offer(info=v2.Implementation(name="n", version="1")), v1.offer()) as either:
         assert_type(either, v2.AgentCaller | v1.AgentCaller)
+    opened = await models.connect(transport)
+    assert_type(opened, models.AgentCaller)
+    await opened.aclose()
     v2.connect(transport, v1.Client())  # wrong

@@ -14,7 +14,7 @@ _BUILTINS = _set("bool dict float int str")
 
 # What the generated modules import or define beside the types. mypy takes a later `Warning` for the builtin.
 RESERVED_TYPES = frozenset(dir(builtins)) | _set(
-    """AbstractAsyncContextManager Agent AgentCaller Annotated Any BINDINGS Bindings Caller ClassVar Client ClientCaller
+    """Agent AgentCaller Annotated Any BINDINGS Bindings Caller ClassVar Client ClientCaller
     Code Conductor ConductorCaller ConfigDict Effect Field Final FrozenModel Gate Handler Int32 Limits Literal METHODS
     Mapping Meta Model Notification Offer OpenModel PIN Proxy ProxyCaller PydanticModel RULES Request Routing RpcError
     Rules Sequence Transport TypeAlias TypeAliasType UInt UInt16 UInt32 UNSET Union UnsetType Optional EFFECTS SCOPES

@@ -54,7 +54,7 @@ class RoleView:
 def _gates(gates: list[Gate]) -> str:
     def text(gate: Gate) -> str:
         options = [f"{key}={literal(value)}" for key, value in vars(gate).items() if value and key != "needs"]
-        return f"Gate({', '.join([literal(gate.needs), *options])})"
+        return f"Gate({', '.join([literal(gate.needs), *options, f'text={literal(gate_text(gate))}'])})"
 
     return f"[{', '.join(map(text, gates))}]"
 

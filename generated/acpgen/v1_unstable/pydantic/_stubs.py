@@ -4,13 +4,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Final
 
 from acpgen.rpc.client import connect as _connect
 from acpgen.rpc.errors import Code, RpcError
 from acpgen.rpc.handler import Caller, Handler, Offer, unhandled
 from acpgen.rpc.limits import Limits
+from acpgen.rpc.opening import Opening
 from acpgen.rpc.transport import Transport
 
 from . import methods
@@ -1748,9 +1748,10 @@ class Conductor(Client):
 
 def connect(
     transport: Transport, client: Client | None = None, *, limits: Limits | None = None, strict: bool = False
-) -> AbstractAsyncContextManager[AgentCaller]:
+) -> Opening[AgentCaller]:
     """Connect to an agent in ACP v1. The first call must be `initialize`.
 
+    Use the result in `async with`, or await it and later call `aclose()`, from any task.
     With `strict`, every outgoing message is checked against the schema before it is sent.
     """
     return _connect(transport, client or Client(), limits=limits, strict=strict)
