@@ -8,6 +8,7 @@ from contextlib import aclosing, asynccontextmanager
 import anyio
 import httpx2
 import trustme
+from websockets.exceptions import InvalidStatus
 
 from acpgen import rpc, v1, v2
 from acpgen.server import Endpoint, listen
@@ -124,6 +125,16 @@ class Puppet(Endpoint):
             await self.agent.send(response((await self.agent.next())["id"], {"protocolVersion": 1}))
             while transport.ending is None and not transport.stopping:
                 await transport.changed.wait()
+
+
+async def statuses(client, **headers):
+    """What a POST and a handshake get."""
+    posted = (await client.post(INITIALIZE, **headers)).status_code
+    try:
+        async with websocket(ws(client.url), additional_headers=headers):
+            return posted, 101
+    except InvalidStatus as refusal:
+        return posted, refusal.response.status_code
 
 
 async def until(condition):

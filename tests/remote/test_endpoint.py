@@ -229,9 +229,10 @@ async def test_an_abandoned_connection_expires_but_one_with_a_reader_is_kept_ali
     endpoint = Endpoint(Plain, limits=Limits(abandon_timeout=0.8, keepalive_interval=0.02))
     async with bare(endpoint) as client:
         async with (await client.open()).events() as events:
-            with anyio.move_on_after(0.9):
-                assert [await anext(events.lines) for _ in range(3)] == [": connected", "", ": keep-alive"]
-                await anyio.sleep_forever()
+            with anyio.fail_after(30):
+                for _ in range(50):  # These take longer than the connection would be kept without a reader.
+                    while await anext(events.lines) != ": keep-alive":
+                        pass
             assert endpoint.connection_count == 1
         await until(lambda: endpoint.connection_count == 0)
         assert await client.get() == 404

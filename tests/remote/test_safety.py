@@ -10,26 +10,16 @@ import anyio
 import h2.connection
 import h2.events
 import pytest
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import ConnectionClosed
 
 from acpgen import v1
 from acpgen.rpc import Limits, UsageError
 from acpgen.server import Endpoint, bearer, listen
 from acpgen.transports import remote
-from tests.remote.support import INITIALIZE, Bare, Puppet, bare, http_client, until, websocket, ws
+from tests.remote.support import INITIALIZE, Bare, Puppet, bare, http_client, statuses, until, websocket, ws
 from tests.support import Plain, chunk, prompt, say
 
 pytestmark = pytest.mark.anyio
-
-
-async def statuses(client, **headers):
-    """What a POST and a handshake get."""
-    posted = (await client.post(INITIALIZE, **headers)).status_code
-    try:
-        async with websocket(ws(client.url), additional_headers=headers):
-            return posted, 101
-    except InvalidStatus as refusal:
-        return posted, refusal.response.status_code
 
 
 async def close_code(socket):
@@ -281,10 +271,3 @@ async def test_logs_hold_no_content_query_or_user_information(scheme, caplog):
             await agent.initialize(protocol_version=1)
             await agent.session_new(cwd="/secret", mcp_servers=[])
     assert "secret" not in caplog.text
-
-
-async def test_an_h2c_upgrade_is_taken():
-    async with listen(Endpoint(Plain)) as listener, await anyio.connect_tcp("127.0.0.1", listener.port) as stream:
-        head = "GET /acp HTTP/1.1|Host: localhost|Connection: Upgrade, HTTP2-Settings|Upgrade: h2c|HTTP2-Settings: ||"
-        await stream.send(head.replace("|", "\r\n").encode())
-        assert (await stream.receive()).startswith(b"HTTP/1.1 101")

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import Context, copy_context
+from functools import partial
 from typing import Any
 
 import anyio
 
-_tasks: set["asyncio.Task[None]"] = set()
+from acpgen.rpc.backend import current_backend
 
 
 def on_asyncio() -> bool:
@@ -16,22 +17,13 @@ def on_asyncio() -> bool:
 
 
 def detach(function: Callable[..., Coroutine[Any, Any, None]], *args: Any, context: Context | None = None) -> None:
-    """Run a function beyond the life of the current request, by default in its context. It must not raise."""
-    context = copy_context() if context is None else context
-    if on_asyncio():
-        # Not create_task: an eager task factory would run the function before its caller has gone on.
-        task = asyncio.Task(function(*args), context=context)
-        _tasks.add(task)
-        task.add_done_callback(_tasks.discard)
-    else:
-        import trio
-
-        trio.lowlevel.spawn_system_task(function, *args, context=context)
+    """Run a function beyond the life of the current request, by default in its context."""
+    (copy_context() if context is None else context).run(current_backend().detach, partial(function, *args))
 
 
 @contextmanager
 def beside(work: Callable[[], Coroutine[Any, Any, None]]) -> Iterator[None]:
-    """Run work, which must not raise, until the block ends. A task group would cost each connection 4 kB more."""
+    """Run work until the block ends. A task group would cost each connection 4 kB more."""
     scope = anyio.CancelScope()
     detach(_within, scope, work)
     try:

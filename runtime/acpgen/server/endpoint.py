@@ -74,7 +74,7 @@ class Endpoint:
         if agents:
             rpc.bindings_of(*agents)
         self.limits = limits or Limits()
-        self.guard = Guard(authenticate, allow_unauthenticated, allowed_origins)
+        self.guard = Guard(authenticate, allow_unauthenticated, allowed_origins, self.limits)
         self._factory: AgentFactory = factory or (lambda request: agents)
         self._handler = handler or self._serve_agents
         self._strict = strict

@@ -7,7 +7,10 @@ import ipaddress
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 
-from acpgen.rpc.errors import UsageError
+from acpgen.rpc.backend import current_backend
+from acpgen.rpc.cancellation import Cancellable
+from acpgen.rpc.errors import LimitError, UsageError
+from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
 from acpgen.server._exchange import Refused, Request
 from acpgen.transports.http_wire import CONNECTION_ID, is_loopback
@@ -106,8 +109,13 @@ class Guard:
     """Checks each request of an endpoint."""
 
     def __init__(
-        self, authenticate: Authenticator | None, allow_unauthenticated: bool, allowed_origins: str | Iterable[str]
+        self,
+        authenticate: Authenticator | None,
+        allow_unauthenticated: bool,
+        allowed_origins: str | Iterable[str],
+        limits: Limits,
     ) -> None:
+        self._limits = limits
         self.authenticate = authenticate
         self.local_only = authenticate is None and not allow_unauthenticated
         """True if nobody has decided who may connect, so that only this machine is served."""
@@ -160,8 +168,13 @@ class Guard:
 
     async def _ask(self, authenticate: Authenticator, request: Request) -> str:
         try:
-            answer = authenticate(request)
-            return as_caller(await answer if inspect.isawaitable(answer) else answer)
+            with Cancellable(current_backend(), self._limits.cancel_grace) as block:
+                answer = authenticate(request)
+                if inspect.isawaitable(answer):
+                    block.cancel_after(self._limits.initialize_timeout)
+                    answer = await answer
+                return as_caller(answer)
+            raise LimitError(f"no answer within {self._limits.initialize_timeout:g} s (Limits.initialize_timeout)")
         except Refused:
             raise
         except Exception as error:

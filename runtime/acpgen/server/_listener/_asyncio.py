@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from ssl import SSLContext
 from typing import cast
 
@@ -85,12 +86,18 @@ async def accepting(server: Server, sockets: list[socket.socket], ssl: SSLContex
     loop, backend, buffer = asyncio.get_running_loop(), current_backend(), memoryview(bytearray(READ_SIZE))
     tasks: set[asyncio.Task[None]] = set()
 
+    async def serve(wire: Wire) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        tasks.add(task)
+        try:
+            await server.serve(wire)
+        finally:
+            tasks.remove(task)
+
     def open_wire(transport: asyncio.Transport) -> Wire:
         wire = _AsyncioWire(transport, server.write_timeout, backend.condition())
-        # Not loop.create_task: an eager task factory would start to serve before the transport is set up.
-        task = asyncio.Task(server.serve(wire), loop=loop, name="acpgen socket")
-        tasks.add(task)
-        task.add_done_callback(tasks.discard)
+        backend.detach(partial(serve, wire))
         return wire
 
     listeners = [
