@@ -3,18 +3,20 @@
 import os
 import signal
 import sys
-from dataclasses import dataclass
+import threading
 from pathlib import Path
 
 import anyio
 import pytest
 import sqlalchemy as sa
 
-from acpgen.agent import Entry, SessionRecord, StoreError
+from acpgen.agent import SessionRecord, StoreError
+from acpgen.agent.journal import Journal
 from acpgen.agent.sql import FORMAT, SqlStore
 from acpgen.transports import spawn
 from tests.agent.sessions import SessionsOnAStore, counter, waiting
-from tests.agent.wire import CWD, agent_of, dialogue, said, statuses, talking, wired
+from tests.agent.store_contract import StoreContract
+from tests.agent.wire import agent_of, dialogue, said, statuses, talking, wired
 
 ROOT = Path(__file__).parents[2]
 FORMATS = Path(__file__).parent / "formats"
@@ -30,11 +32,17 @@ def execute(where, script):
     with engine.begin() as db:
         for statement in script.split(";\n"):
             if statement.strip():
-                db.exec_driver_sql(statement)
+                result = db.exec_driver_sql(statement)
+        rows = result.all() if result.returns_rows else None
     engine.dispose()
+    return rows
 
 
-class SessionsOnSql(SessionsOnAStore):
+def restore(where, name):
+    execute(where, (FORMATS / f"{name}.{where.partition(':')[0]}.sql").read_text(encoding="utf-8"))
+
+
+class SessionsOnSql(SessionsOnAStore, StoreContract):
     @pytest.fixture
     def reopen(self, where):
         stores = []
@@ -54,15 +62,15 @@ class SessionsOnSql(SessionsOnAStore):
         async with wired(process := node(where), 1, session=False) as second:
             assert dialogue(await second.load(wire.session)) == [("user", "one"), ("agent", "turn 1")]
             await waiting(second)
-            while (await store.get(wire.session, None)).length < 5:  # The save that comes each second.
+            # The save that comes each second.
+            while not any(b'"Wait"' in entry.body for entry in await store.read(wire.session, 0)):
                 await anyio.sleep(0.05)
             os.kill(process.pid, signal.SIGKILL)
         async with talking(counter(store), 2, session=False) as third:
             replay = await third.load(wire.session)
             assert (said(replay), statuses(replay)) == ("turn 1turn 2", ["pending", "failed"])
-            assert await third.result(await third.begin("one", idempotencyKey="a")) == {
-                "messageId": replay[0]["messageId"]
-            }
+            repeated = await third.result(await third.begin("one", idempotencyKey="a"))
+            assert repeated["messageId"] == replay[0]["messageId"]
             assert said(await third.turn("three")) == "turn 2"  # The state is that of the last finished turn.
 
     @on_asyncio
@@ -85,76 +93,6 @@ class SessionsOnSql(SessionsOnAStore):
             assert said(await wire.load()) == "".join(words)
         assert 2 <= len(commits) < 100
 
-    @on_asyncio
-    async def test_state_that_is_not_json_fails_the_turn_but_keeps_its_history(self, store, caplog):
-        async def spoil(turn):
-            turn.session.state["it"] = object() if turn.text == "spoil" else None
-            await turn.say("said")
-
-        async with talking(agent_of(spoil, store=store), 2) as wire:
-            await wire.turn("spoil", {"code": -32603, "message": "Internal error"})
-            assert "a value of type object cannot be written as JSON" in caplog.text
-            await wire.turn("mend")
-            assert said(await wire.load()) == "saidsaid"
-
-    async def test_state_is_saved_only_if_it_would_load_again(self, store, caplog):
-        @dataclass
-        class Before:
-            file: Path = Path("/")
-            score: float = 0
-
-        @dataclass
-        class After:
-            score: str = ""
-
-        async def note(turn):
-            await turn.say(f"{turn.session.state.file.name} {turn.session.state.score}")
-            turn.session.state = Before(Path("/", turn.text), float(turn.text))
-
-        async with talking(agent_of(note, store=store, state=Before), 2) as wire:
-            await wire.turn("1.5")
-            await wire.turn("inf", {"code": -32603, "message": "Internal error"})
-            assert "would not load again as Before: expected `float`, got `null` at $.score" in caplog.text
-            await wire.call("session/close", sessionId=wire.session)
-            await wire.load()
-            assert said(await wire.turn("2")) == "1.5 1.5"
-        async with talking(agent_of(note, store=store, state=After), 2, session=False) as later:
-            refusal = await later.refusal("session/resume", sessionId=wire.session, cwd=CWD)
-            assert "saved state does not fit" in refusal.message
-
-    @on_asyncio
-    @pytest.mark.parametrize(("spoilt", "logged"), [({"tag": "a"}, "would not load again"), ({"n": 1}, "KeyError")])
-    async def test_state_that_cannot_load_does_not_block_a_takeover(self, store, caplog, spoilt, logged):
-        class Tag(str):
-            pass
-
-        @dataclass
-        class State:
-            tag: Tag | None = None
-            n: int = 0
-
-            def __post_init__(self):
-                if self.n:
-                    raise KeyError(self.n)
-
-        async def spoil(turn):
-            vars(turn.session.state).update(spoilt)
-            await turn.say("said")
-
-        agent = agent_of(spoil, store=store, state=State)
-        async with talking(agent, 2) as first, talking(agent, 2, session=False) as second:
-            await first.turn("go", {"code": -32603, "message": "Internal error"})
-            assert said(await second.load(first.session)) == "said"
-        assert logged in caplog.text
-
-    async def test_a_save_of_unknown_outcome_can_be_repeated(self, store):
-        record = SessionRecord(id="s", owner=None, writer="w", cwd="/")
-        await store.create(record)
-        entries = [Entry(b"1", "k"), Entry(b"2")]
-        for record.length in (1, 2):
-            await store.save(record, entries[: record.length], None)
-        assert await store.read("s", 0) == entries
-
     async def test_nodes_may_start_together(self, reopen):
         async with anyio.create_task_group() as tasks:
             for number in range(4):
@@ -162,16 +100,56 @@ class SessionsOnSql(SessionsOnAStore):
         assert len(await reopen().page(None, None, None, 10)) == 4
 
     @on_asyncio
-    @pytest.mark.parametrize("number", range(1, FORMAT + 1))
-    async def test_a_database_of_each_format_opens(self, where, store, number):
-        execute(where, (FORMATS / f"{number}.{where.partition(':')[0]}.sql").read_text(encoding="utf-8"))
+    async def test_the_oldest_sample_of_format_1_opens(self, where, store):
+        restore(where, "1")
         async with talking(counter(store), 2, session=False, caller="first") as wire:
             [session] = await wire.listed()
-            replay = await wire.load(session)
-            assert dialogue(replay) == [("user", "one"), ("agent", "turn 1")]
-            assert replay[-4]["content"]["patch"]["text"].endswith("-old\n+new\n")
-            assert await wire.result(await wire.begin("one", idempotencyKey="a")) == {"messageId": "u"}
+            assert dialogue(await wire.load(session)) == [("user", "one"), ("agent", "turn 1")]
+            assert (await wire.result(await wire.begin("one", idempotencyKey="a")))["messageId"] == "u"
             assert said(await wire.turn("two")) == "turn 2"
+
+    @on_asyncio
+    @pytest.mark.parametrize("name", ["1-released", *map(str, range(2, FORMAT + 1))])
+    async def test_a_database_that_each_release_wrote_opens_whole(self, where, store, name, version, caplog):
+        restore(where, name)
+        states = []
+
+        async def note(turn):
+            states.append(turn.session.state)
+
+        async with talking(agent_of(note, store=store), version, session=False) as wire:
+            [info] = (await wire.call("session/list"))["sessions"]
+            replay = await wire.load(info["sessionId"])
+            await wire.turn("four")
+        assert info["title"] == "Mine"
+        assert [words for _, words in dialogue(replay)] == ["one", "één 🙂", "fail", "three", "één 🙂"]
+        assert said(replay, "agent_thought_chunk") == "thinking" * 2
+        assert statuses(replay)[-1] == "completed"
+        for part in ("image/png", "'write'", "'used': 10", "-old\\n+new" if version == 2 else "'newText': 'new"):
+            assert part in str(replay)
+        assert states == [{"prompts": ["one", "fail", "three"]} | ({"seen": {1: (b"\xff",)}} if name == "2" else {})]
+        assert "as text" not in caplog.text
+
+    @on_asyncio
+    async def test_format_1_is_migrated_and_knows_only_its_last_ending(self, where, store):
+        restore(where, "1-released")
+        [record] = await store.page(None, None, None, 1)
+        journal = Journal(store, record, None, 10_000)
+        assert [(await journal.earlier(key)).stop_reason for key in ("one", "three")] == [None, "max_tokens"]
+        assert execute(where, "SELECT version FROM acpgen_format") == [(FORMAT,)]
+
+    @on_asyncio
+    async def test_the_store_works_while_users_fill_the_default_threads(self, store):
+        release, limiter = threading.Event(), anyio.to_thread.current_default_thread_limiter()
+        async with anyio.create_task_group() as tasks:
+            for _ in range(int(limiter.total_tokens)):
+                tasks.start_soon(anyio.to_thread.run_sync, release.wait)
+            try:
+                await anyio.wait_all_tasks_blocked()
+                with anyio.fail_after(20):
+                    assert await store.get("s", None) is None
+            finally:
+                release.set()
 
     async def test_a_newer_format_is_refused(self, where, reopen):
         await reopen().get("s", None)

@@ -1,56 +1,128 @@
+import sqlite3
+import tracemalloc
+
+import anyio
 import pytest
 
-from acpgen.agent import MemoryStore
+from acpgen.agent import Entry, MemoryStore, StoreError
+from acpgen.agent.store import StoreFull
 from tests.agent.sessions import SessionsOnAStore, counter, waiting
+from tests.agent.store_contract import StoreContract, append, history, record_of
 from tests.agent.wire import Refused, agent_of, said, talking
 
 pytestmark = pytest.mark.anyio
 
 
-class TestSessions(SessionsOnAStore):
-    @pytest.fixture
-    def store(self):
-        return MemoryStore()
+class TestSessions(SessionsOnAStore, StoreContract):
+    @pytest.fixture(params=[{}, {"max_bytes": 1}], ids=["in memory", "spilled"])
+    def store(self, request):
+        return MemoryStore(**request.param)
 
     @pytest.fixture
     def reopen(self, store):
         return lambda: store
 
 
-async def test_the_cap_forgets_the_closed_session_used_longest_ago(version, caplog):
-    async with talking(counter(MemoryStore(max_sessions=3)), version, session=False) as wire:
-        kept_open, reused, oldest = [(await wire.new())["sessionId"] for _ in range(3)]
-        for session in (reused, oldest, reused):
-            await wire.load(session)
-            await wire.call("session/close", sessionId=session)
-        newest = (await wire.new())["sessionId"]
-        assert set(await wire.listed()) == {kept_open, reused, newest}
-        assert f"forgot the closed session {oldest}, past MemoryStore.max_sessions (3)" in caplog.text
-        with pytest.raises(Refused, match="-32002"):
-            await wire.load(oldest)
+async def test_no_caller_costs_another_a_session(version):
+    agent = counter(MemoryStore(max_sessions=3))
+    async with talking(agent, version, caller="first") as first:
+        await first.turn("one")
+    async with talking(agent, version, caller="second") as second:
+        for _ in range(20):
+            await second.new()
+        assert len(await second.listed()) == 21
+    async with talking(agent, version, session=False, caller="first") as again:
+        assert said(await again.load(first.session)) == "turn 1"
+        assert said(await again.turn("two")) == "turn 2"
 
 
-async def test_open_sessions_pass_every_cap_and_survive_a_takeover():
-    agent = counter(MemoryStore(max_sessions=1, max_bytes=1))
-    async with talking(agent, 2) as old, talking(agent, 2) as new:
-        await old.turn("one")
-        assert said(await new.load(old.session)) == "turn 1"
-    async with talking(agent, 2, session=False) as later:
-        assert old.session not in await later.listed()
+async def test_sessions_are_whole_when_they_move_while_in_use():
+    store = MemoryStore(max_sessions=4, max_bytes=20_000)
+    entries = [Entry(b"%d" % number * 100) for number in range(30)]
+
+    async def use(name):
+        await store.create(record := record_of(name))
+        for entry in entries:
+            await append(store, record, entry)
+            await anyio.lowlevel.checkpoint()
+        assert await history(store, name) == entries
+
+    async with anyio.create_task_group() as tasks:
+        for number in range(12):
+            tasks.start_soon(use, str(number))
+    assert len(await store.page(None, None, None, 100)) == 12
 
 
-async def test_state_may_be_any_object():
-    marker = object()
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("part", ["history", "state", "directories"])
+async def test_memory_is_bounded_whatever_part_of_a_session_grows(part):
+    store = MemoryStore(max_bytes=1_000_000)
+    tracemalloc.start()
+    try:
+        for number in range(100):
+            large = f"{number:100000}"
+            await store.create(record := record_of(str(number)))
+            record.additional_directories = [large] if part == "directories" else []
+            entries = [Entry(large.encode())] if part == "history" else []
+            await append(store, record, *entries, state=large.encode() if part == "state" else None)
+        assert tracemalloc.get_traced_memory()[0] < 3_000_000
+    finally:
+        tracemalloc.stop()
 
-    async def keep(turn):
-        await turn.say(str(turn.session.state.setdefault("it", marker if turn.text == "set" else None) is marker))
 
-    agent = agent_of(keep)
-    async with talking(agent, 2) as wire:
-        await wire.turn("set")
-    async with talking(agent, 2, session=False) as later:
-        await later.load(wire.session)
-        assert said(await later.turn("get")) == "True"
+@pytest.mark.parametrize("max_bytes", [1, 10**9], ids=["spilled", "in memory"])
+async def test_a_caller_past_its_limit_is_refused_alone_until_it_deletes(version, max_bytes):
+    async def flood(turn):
+        await turn.say("x" * int(turn.text))
+
+    agent = agent_of(flood, store=MemoryStore(max_bytes=max_bytes, max_caller_bytes=10_000))
+    async with talking(agent, version, caller="full") as full, talking(agent, version, caller="other") as other:
+        await full.turn("10000")
+        with pytest.raises(Refused, match=r"max_caller_bytes \(10000\)") as refused:
+            await full.result(await full.begin("1"))
+        assert refused.value.data == {"reason": "store_full"}
+        assert "max_caller_bytes" in (await full.refusal("session/new", cwd="/", mcpServers=[])).message
+        await other.turn("1")
+        assert len(said(await full.load())) == 10_000
+        await full.call("session/delete", sessionId=full.session)
+        await full.new()
+        await full.turn("1")
+
+
+async def test_the_state_of_a_callers_open_sessions_is_bounded():
+    store = MemoryStore(max_open_state_bytes=100)
+    first, second = record_of("first"), record_of("second")
+    for record in (first, second):
+        await store.release(first)
+        await store.create(record)
+        await append(store, record, state=b"1" * 100)
+    for refused in (store.claim("first", None, "w"), store.create(record_of("third"))):
+        with pytest.raises(StoreFull, match=r"max_open_state_bytes \(100\)"):
+            await refused
+    await store.create(record_of("another", owner="another"))
+    await store.release(second)
+    assert (await store.claim("first", None, "w"))[1] == b"1" * 100
+
+
+async def test_a_full_disk_refuses_the_write_and_loses_nothing(monkeypatch, caplog):
+    opened, connect = [], sqlite3.connect
+
+    def small_database(*args, **options):
+        opened.append(db := connect(*args, **options))
+        db.execute("PRAGMA max_page_count=12")
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", small_database)
+    store, large = MemoryStore(max_bytes=10_000), Entry(b"x" * 1_000_000)
+    await store.create(record := record_of("s"))
+    await append(store, record, large)
+    with pytest.raises(StoreError, match="max_bytes"):
+        await store.create(record_of("new"))
+    assert "disk is full" in caplog.text
+    assert await history(store, "s") == [large]
+    opened[0].execute("PRAGMA max_page_count=10000")
+    await store.create(record_of("new"))
+    assert await history(store, "s") == [large]
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])

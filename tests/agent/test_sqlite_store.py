@@ -1,10 +1,12 @@
 import os
+import sqlite3
+import sys
 
 import pytest
 
 from acpgen.agent import StoreError
 from acpgen.agent.sql import SqlStore
-from acpgen.rpc import UsageError
+from acpgen.rpc import MissingExtraError, UsageError
 from tests.agent.durable import SessionsOnSql
 from tests.agent.sessions import counter
 from tests.agent.wire import talking
@@ -54,3 +56,16 @@ def test_other_places_are_refused(where):
     with pytest.raises(UsageError) as caught:
         SqlStore(where)
     assert "a-secret" not in str(caught.value)
+
+
+def test_sqlite_needs_no_postgres_driver_and_postgres_names_its_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    SqlStore(tmp_path / "sessions.db")
+    with pytest.raises(MissingExtraError, match="'postgres' extra"):
+        SqlStore("postgresql://localhost/db")
+
+
+def test_a_sqlite_that_is_too_old_is_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3.dbapi2, "sqlite_version_info", (3, 22, 0))
+    with pytest.raises(UsageError, match=r"needs SQLite 3\.24 or later, and this Python has 3\.22"):
+        SqlStore(tmp_path / "sessions.db")

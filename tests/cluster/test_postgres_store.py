@@ -23,6 +23,7 @@ class TestSessions(SessionsOnSql):
     @on_asyncio
     async def test_an_outage_is_a_clear_error_and_loses_nothing(self, postgres, where, reopen, version, caplog):
         down = {"code": -32603, "message": "The session store is unavailable"}
+        reason = {"data": {"reason": "store_unavailable"}}
 
         async def speak(turn):
             await turn.say(f"heard {turn.text}")
@@ -32,7 +33,7 @@ class TestSessions(SessionsOnSql):
         async with talking(agent_of(speak, store=reopen()), version) as wire:
             await wire.turn("one")
             try:
-                await wire.turn("two", down)
+                await wire.turn("two", down | (reason if version == 2 else {}))
                 with pytest.raises(Refused, match=down["message"]):
                     await wire.result(await wire.begin("never inserted"))
                 assert (await wire.refusal("session/new", cwd="/", mcpServers=[])).message == down["message"]

@@ -10,14 +10,12 @@ import anyio
 
 from acpgen import v2
 from acpgen._shared.content import FINAL
-from acpgen.agent.declared import Declared
 from acpgen.agent.journal import Chunk, Journal, Stream, Update
 from acpgen.agent.session import Session
 from acpgen.agent.store import Entry, SessionLost, SessionRecord, StoreError
 from acpgen.agent.turns import Turns
 from acpgen.agent.voice import Voice
-from acpgen.rpc import codec
-from acpgen.rpc.errors import CapabilityError, DecodeError, LimitError, UsageError
+from acpgen.rpc.errors import CapabilityError, LimitError, UsageError
 from acpgen.rpc.log import log, log_failure
 
 if TYPE_CHECKING:
@@ -48,8 +46,8 @@ class Live:
             option_id: value if option.allows(value := record.config.get(option_id, "")) else option.default
             for option_id, option in declared.options.items()
         }
-        self.session: Session[Any] = Session(self, _thawed(saved_state, declared), mcp_servers)
         self.journal = Journal(declared.store, record, saved_state, self.connection.limits.max_message_bytes)
+        self.session: Session[Any] = Session(self, self.journal.load_state(declared.state), mcp_servers)
         self.warned = sessions.warned
         self.voice: Voice = sessions.voice(self)
         self.turns = Turns(self)
@@ -138,7 +136,7 @@ class Live:
 
     def keep_saving(self) -> None:
         """Save now and then while there is work, to bound what a kill loses and to notice another node's takeover."""
-        if self.declared.store.durable and not (self._saving or self.closing):
+        if not (self._saving or self.closing):
             self._saving = True
             self.connection.start_soon(self._save_now_and_then)
 
@@ -301,16 +299,6 @@ class Live:
         if self.journal.unsaved and not self.lost:
             with suppress(SessionLost):
                 await self.journal.save()
-
-
-def _thawed(saved: Any, declared: Declared) -> Any:
-    if saved is None:
-        return declared.state()
-    try:
-        return codec.decode(saved, declared.state) if declared.store.durable else saved
-    except (DecodeError, UsageError) as error:
-        log.error("a session's saved state does not fit %s: %s", declared.state.__name__, error)
-        raise StoreError("The session's saved state does not fit this version of the agent") from None
 
 
 def _track(unfinished: set[str], update: Update) -> None:

@@ -1,132 +1,212 @@
-"""The default store, which writes nothing to disk."""
+"""The default store: sessions last as long as the process, in bounded memory."""
 
-import heapq
 import threading
-from collections import OrderedDict
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import msgspec
-
-from acpgen.agent.store import Entry, SessionLost, SessionRecord, Store
+from acpgen._shared.worker_threads import WorkerThreads
+from acpgen.agent._in_memory import KeptSession, SessionsInMemory, newest
+from acpgen.agent.store import Entry, SessionRecord, Store, StoreFull
 from acpgen.rpc.limits import MIB
-from acpgen.rpc.log import log
 
-_PAGE = 256
+if TYPE_CHECKING:
+    from acpgen.agent._spill import SpilledSessions
 
+    Place = SessionsInMemory | SpilledSessions
 
-class _Kept(msgspec.Struct):
-    record: SessionRecord
-    state: Any = None
-    entries: list[Entry] = []
-    keys: dict[str, Entry] = {}
-    size: int = 0
+T = TypeVar("T")
 
-
-def _copy(record: SessionRecord, **changes: Any) -> SessionRecord:
-    return msgspec.structs.replace(record, config=dict(record.config), permissions=dict(record.permissions), **changes)
+_FILTER_SIZE = 1 << 20
+_SPILL_BATCH = 256
 
 
 class MemoryStore(Store):
-    """Keeps sessions, and their state objects as they are, until the process ends.
+    """Keeps every session until it is deleted or the process ends.
 
-    Past `max_sessions`, or `max_bytes` of history, it forgets the closed sessions used longest ago, never an open one.
+    Args:
+        max_sessions: How many sessions stay in memory. Past that, those used longest ago move to a temporary file.
+        max_bytes: The same, for the size of their histories and states.
+        max_caller_bytes: How much one caller may keep in all. Past that, its new sessions and turns are refused.
+        max_open_state_bytes: The same, for the states of one caller's open sessions, which must stay in memory.
     """
 
     durable = False
 
-    def __init__(self, *, max_sessions: int = 10_000, max_bytes: int = 256 * MIB) -> None:
+    def __init__(
+        self,
+        *,
+        max_sessions: int = 10_000,
+        max_bytes: int = 256 * MIB,
+        max_caller_bytes: int = 4096 * MIB,
+        max_open_state_bytes: int = 64 * MIB,
+    ) -> None:
         self.max_sessions = max_sessions
         self.max_bytes = max_bytes
-        self._sessions: dict[str, _Kept] = {}
-        self._closed: OrderedDict[str, None] = OrderedDict()
-        self._size = 0
-        self._lock = threading.Lock()  # One agent may be served by event loops in several threads.
+        self.max_caller_bytes = max_caller_bytes
+        self.max_open_state_bytes = max_open_state_bytes
+        # One agent may be served by event loops in several threads. The disk's lock is always taken first.
+        self._lock = threading.RLock()
+        self._disk_lock = threading.Lock()
+        self._threads = WorkerThreads(1)
+        self._memory = SessionsInMemory()
+        self._disk: SpilledSessions | None = None
+        self._moving: dict[str, KeptSession] = {}
+        self._spilled = bytearray()
+        """A flag for each hash of an id that has moved to disk, so that a new id seldom needs a look there."""
+        self._caller_bytes: Counter[str | None] = Counter()
+        self._open_state_bytes: Counter[str | None] = Counter()
+        self._open_states: dict[str, tuple[str, int]] = {}
+        """The writer and the size of the state of each open session that has one."""
 
     async def create(self, record: SessionRecord) -> None:
-        with self._lock:
-            self._sessions[record.id] = _Kept(_copy(record))
-            self._trim()
+        self._check_limits(record.owner)
+        if self._fullness() >= 1:
+            await self._threads.run(self._spill)
+        await self._change(record.id, record.owner, lambda place: place.create(record))
 
     async def get(self, session_id: str, owner: str | None) -> SessionRecord | None:
-        kept = self._owned(session_id, owner)
-        return None if kept is None else _copy(kept.record)
+        return await self._use(session_id, lambda place: place.get(session_id, owner))
 
     async def claim(self, session_id: str, owner: str | None, writer: str) -> tuple[SessionRecord, Any] | None:
-        with self._lock:
-            if (kept := self._owned(session_id, owner)) is None:
-                return None
-            kept.record.writer = writer
-            self._closed.pop(session_id, None)
-            return _copy(kept.record), kept.state
+        if session_id not in self._open_states:
+            self._check_open_states(owner)
+        if claimed := await self._use(session_id, lambda place: place.claim(session_id, owner, writer)):
+            self._count_open_state(*claimed)
+        return claimed
 
     async def save(self, record: SessionRecord, entries: Sequence[Entry], state: Any) -> None:
-        with self._lock:
-            if (kept := self._held(record)) is None:
-                raise SessionLost(record.id)
-            kept.record = _copy(record, user_title=kept.record.user_title)
-            if state is not None:
-                kept.state = state
-            kept.entries += entries  # The outcome of a save here is never unknown, so none is repeated.
-            for entry in entries:
-                kept.size += len(entry.body)
-                self._size += len(entry.body)
-                if entry.key is not None:
-                    kept.keys[entry.key] = entry
-            self._trim()
+        if entries or state is not None or record.additional_directories:
+            self._check_limits(record.owner)
+            if self._fullness() > 1:
+                await self._threads.run(self._spill)
+        await self._change(record.id, record.owner, lambda place: place.save(record, entries, state))
+        if state is not None:
+            self._count_open_state(record, state)
 
     async def release(self, record: SessionRecord) -> None:
         with self._lock:
-            if self._held(record):
-                self._closed[record.id] = None
-                self._trim()
+            if (held := self._open_states.get(record.id)) and held[0] == record.writer:
+                self._count_open_state(record, None)
 
     async def read(self, session_id: str, start: int) -> Sequence[Entry]:
-        kept = self._sessions.get(session_id)
-        return kept.entries[start : start + _PAGE] if kept else ()
+        return await self._use(session_id, lambda place: place.read(session_id, start))
 
     async def find(self, record: SessionRecord, key: str) -> Entry | None:
-        kept = self._sessions.get(record.id)
-        return kept.keys.get(key) if kept else None
+        return await self._use(record.id, lambda place: place.find(record, key))
 
     async def page(
         self, owner: str | None, cwd: str | None, before: tuple[int, str] | None, limit: int
     ) -> Sequence[SessionRecord]:
+        def from_both() -> Sequence[SessionRecord]:
+            with self._disk_lock:
+                with self._lock:
+                    found = self._memory.page(owner, cwd, before, limit)
+                with (disk := self._open_disk()).transaction():
+                    return newest([*found, *disk.page(owner, cwd, before, limit)], limit)
+
         with self._lock:
-            found = [
-                record
-                for kept in self._sessions.values()
-                if (record := kept.record).owner == owner
-                and cwd in (None, record.cwd)
-                and (before is None or (record.updated_at, record.id) < before)
-            ]
-        return [_copy(record) for record in heapq.nlargest(limit, found, key=lambda each: (each.updated_at, each.id))]
+            if not self._spilled:
+                return self._memory.page(owner, cwd, before, limit)
+        return await self._threads.run(from_both)
 
     async def rename(self, session_id: str, owner: str | None, title: str) -> bool:
-        with self._lock:
-            if kept := self._owned(session_id, owner):
-                kept.record.user_title = title
-            return kept is not None
+        return await self._use(session_id, lambda place: place.rename(session_id, owner, title))
 
     async def delete(self, session_id: str, owner: str | None) -> None:
+        if record := await self.get(session_id, owner):
+            await self._change(session_id, owner, lambda place: place.delete(session_id, owner))
+            self._count_open_state(record, None)
+
+    # Each caller's limits
+
+    def _check_limits(self, owner: str | None) -> None:
+        if self._caller_bytes.get(owner, 0) >= self.max_caller_bytes:
+            limit = f"MemoryStore.max_caller_bytes ({self.max_caller_bytes})"
+            raise StoreFull(f"Your sessions have reached {limit}: delete some")
+        self._check_open_states(owner)
+
+    def _check_open_states(self, owner: str | None) -> None:
+        if self._open_state_bytes.get(owner, 0) >= self.max_open_state_bytes:
+            limit = f"MemoryStore.max_open_state_bytes ({self.max_open_state_bytes})"
+            raise StoreFull(f"The state of your open sessions has reached {limit}: close some")
+
+    def _count_open_state(self, record: SessionRecord, state: bytes | None) -> None:
         with self._lock:
-            if self._owned(session_id, owner):
-                self._forget(session_id)
+            _, before = self._open_states.pop(record.id, ("", 0))
+            if state:
+                self._open_states[record.id] = (record.writer, len(state))
+            self._open_state_bytes[record.owner] += len(state or b"") - before
 
-    def _owned(self, session_id: str, owner: str | None) -> _Kept | None:
-        kept = self._sessions.get(session_id)
-        return kept if kept and kept.record.owner == owner else None
+    # Memory and disk
 
-    def _held(self, record: SessionRecord) -> _Kept | None:
-        kept = self._sessions.get(record.id)
-        return kept if kept and kept.record.writer == record.writer else None
+    async def _change(self, session_id: str, owner: str | None, change: "Callable[[Place], None]") -> None:
+        def measured(place: "Place") -> int:
+            before = place.size(session_id)
+            change(place)
+            return place.size(session_id) - before
 
-    def _forget(self, session_id: str) -> None:
-        self._size -= self._sessions.pop(session_id).size
-        self._closed.pop(session_id, None)
+        growth = await self._use(session_id, measured)
+        with self._lock:
+            self._caller_bytes[owner] += growth
 
-    def _trim(self) -> None:
-        while self._closed and (len(self._sessions) > self.max_sessions or self._size > self.max_bytes):
-            cap = "max_bytes" if self._size > self.max_bytes else "max_sessions"
-            self._forget(oldest := next(iter(self._closed)))
-            log.warning("forgot the closed session %s, past MemoryStore.%s (%d)", oldest, cap, getattr(self, cap))
+    async def _use(self, session_id: str, work: "Callable[[Place], T]") -> T:
+        """Do some work where the session is: at once in memory, or in a thread if it may be on disk."""
+        with self._lock:
+            if session_id in self._memory.sessions:
+                on_disk = session_id in self._moving
+            else:
+                on_disk = bool(self._spilled and self._spilled[hash(session_id) % _FILTER_SIZE])
+            if not on_disk:
+                return work(self._memory)
+        return await self._threads.run(self._use_after_any_move, session_id, work)
+
+    def _use_after_any_move(self, session_id: str, work: "Callable[[Place], T]") -> T:
+        with self._disk_lock:
+            with self._lock:
+                if session_id in self._memory.sessions:
+                    return work(self._memory)
+            with (disk := self._open_disk()).transaction():
+                return work(disk)
+
+    def _fullness(self) -> float:
+        memory = self._memory
+        return max(len(memory.sessions) / max(1, self.max_sessions), memory.total_size / max(1, self.max_bytes))
+
+    def _spill(self) -> None:
+        """Move sessions to disk until a tenth of the memory is free. If the disk fails, they stay where they are."""
+        with self._disk_lock:
+            disk = self._open_disk()
+            while self._choose_what_moves():
+                try:
+                    with disk.transaction():
+                        for kept in self._moving.values():
+                            disk.create(kept.record)
+                            disk.save(kept.record, kept.entries, kept.state)
+                        sizes = [disk.size(session_id) for session_id in self._moving]
+                    with self._lock:
+                        for (session_id, kept), size in zip(self._moving.items(), sizes, strict=True):
+                            self._caller_bytes[kept.record.owner] += size - kept.size
+                            self._spilled[hash(session_id) % _FILTER_SIZE] = True
+                            self._memory.delete(session_id, kept.record.owner)
+                finally:
+                    self._moving = {}
+
+    def _choose_what_moves(self) -> bool:
+        with self._lock:
+            self._spilled = self._spilled or bytearray(_FILTER_SIZE)
+            extra_sessions = len(self._memory.sessions) - self.max_sessions * 9 // 10
+            extra_bytes = self._memory.total_size - self.max_bytes * 9 // 10
+            for session_id, kept in islice(self._memory.sessions.items(), _SPILL_BATCH):
+                if len(self._moving) < extra_sessions or extra_bytes > 0:
+                    self._moving[session_id] = kept
+                    extra_bytes -= kept.size
+            return bool(self._moving)
+
+    def _open_disk(self) -> "SpilledSessions":
+        if self._disk is None:
+            from acpgen.agent._spill import SpilledSessions
+
+            self._disk = SpilledSessions()
+        return self._disk

@@ -10,10 +10,27 @@ from acpgen.rpc.errors import Code, RpcError
 
 
 class StoreError(RpcError):
-    """The store cannot be used now. The text goes to the client, so it names no address and no content."""
+    """The store cannot do what was asked. The text goes to the client, so it names no address and no content.
+
+    The client gets `reason` in the error's data. The default tells it that a later attempt may succeed.
+    """
+
+    def __init__(self, message: str, reason: str = "store_unavailable") -> None:
+        super().__init__(Code.INTERNAL_ERROR, message, {"reason": reason})
+
+
+class StoreFull(StoreError):
+    """The caller has reached a limit of the store, which the text names. Nothing was written."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(Code.INTERNAL_ERROR, message)
+        super().__init__(message, "store_full")
+
+
+class SessionExists(StoreError):
+    """A new session was given the id of another."""
+
+    def __init__(self) -> None:
+        super().__init__("A session with this id exists already", "session_exists")
 
 
 class SessionNotFound(RpcError):
@@ -51,10 +68,12 @@ class SessionRecord(msgspec.Struct, kw_only=True):
     permissions: dict[str, bool] = {}
     stop_reason: str | None = None
     """How the last turn ended. Until it has, this is `cancelled`, which is what a killed process leaves."""
+    meta: dict[str, Any] = {}
+    """Any other JSON that the agent keeps for the session."""
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
-    """One item of history: opaque bytes and, for a prompt that had one, its idempotency key."""
+    """One item of history: opaque bytes and, if it must be found again, a key such as an idempotency key."""
 
     body: bytes
     key: str | None = None
@@ -63,11 +82,12 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
 class Store(ABC):
     """Keeps sessions between connections. Each method is atomic, ends in bounded time, and may raise `StoreError`.
 
-    A method that takes an `owner` treats another owner's session as absent. Records pass by value.
+    A method that takes an `owner` treats another owner's session as absent. Records pass by value, and state is JSON
+    bytes.
     """
 
     durable: bool = True
-    """Whether sessions outlive the process. If so, state comes as JSON bytes, and a turn is saved each second."""
+    """Whether sessions outlive the process. If so, a running turn is saved each second."""
 
     @abstractmethod
     async def create(self, record: SessionRecord) -> None:
@@ -100,7 +120,7 @@ class Store(ABC):
 
     @abstractmethod
     async def find(self, record: SessionRecord, key: str) -> Entry | None:
-        """The entry with this idempotency key, among the first `record.length`."""
+        """The entry with this key, among the first `record.length`."""
 
     @abstractmethod
     async def page(

@@ -44,15 +44,6 @@ class CommandResult(msgspec.Struct, frozen=True):
     signal: str | None
 
 
-class Edit(msgspec.Struct, tag_field="sessionUpdate", tag="_acpgen/edit"):
-    """A diff as the history keeps it. v1 needs both texts, and a v2 patch cannot give them back (MAP-8)."""
-
-    tool_call_id: str
-    path: str
-    old: str | None
-    new: str | None
-
-
 class Tool:
     """Made by `turn.tool`. It is `pending` until it is allowed, starts or gives output.
 
@@ -145,6 +136,8 @@ class Tool:
         self._check_open()
         if old is None and new is None:
             raise UsageError("a diff needs old text, new text or both")
+        from acpgen.agent.entries import Edit
+
         await self._live.send(Edit(self.id, self._live.session.path(path), old, new))
 
     async def fail(self, message: str | None = None) -> None:

@@ -15,9 +15,9 @@ from acpgen import v1, v2
 from acpgen._shared.content import FINAL
 from acpgen._shared.v1_adapter.twins import cannot_express, lower_block, lowered
 from acpgen.agent.declared import MODE
-from acpgen.agent.journal import Update
+from acpgen.agent.entries import Edit, Update
 from acpgen.agent.store import Entry
-from acpgen.agent.tool import CommandResult, Edit
+from acpgen.agent.tool import CommandResult
 from acpgen.agent.v1_terminal import run_in_terminal
 from acpgen.agent.voice import Messages, Voice, commands
 from acpgen.rpc import codec

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 import msgspec
 
 from acpgen import v2
-from acpgen.agent.journal import Update
+from acpgen.agent.entries import Edit, Update
 from acpgen.agent.store import Entry
-from acpgen.agent.tool import CommandResult, Edit
+from acpgen.agent.tool import CommandResult
 from acpgen.rpc.errors import CapabilityError
 from acpgen.rpc.method import Notification
 
