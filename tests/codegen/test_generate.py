@@ -10,9 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 from acpgen.cli.group import group
-from acpgen.codegen import output
+from acpgen.codegen import output, overlay, schema
 from acpgen.rpc import DecodeError, codec, serve
 from acpgen.transports import memory_pair
+from tests.codegen.samples import SCHEMAS
 from tests.codegen.small import TEXT, method, record, ref, small, variant
 
 # Each would run as code, or break the module, if it were pasted in as it is.
@@ -223,10 +224,38 @@ def test_a_fault_in_an_included_definition_is_named_there(tmp_path):
 
 
 def test_warnings_for_a_likely_slip(tmp_path):
-    result = generate(tmp_path, small(method("auth/login", "agent", "Login", record(), record())), "my-acp")
+    result = generate(tmp_path, small(), "my-acp")
     assert result.exit_code == 0
-    assert "pass --protocol 2" in result.stderr
     assert "cannot name 'my-acp'" in result.stderr
+
+
+def test_the_version_is_told_from_the_methods(tmp_path):
+    result = generate(tmp_path, small(method("auth/login", "agent", "Login", record(), record())))
+    assert "ACP v2" in result.output
+    assert "version=2" in (tmp_path / "bindings" / "methods.py").read_text()
+
+
+@pytest.mark.parametrize(("package", "given"), [("v1", 2), ("v2", 1), ("v2_unstable", 1), ("v2", 3)])
+def test_a_protocol_that_contradicts_the_methods_is_refused(tmp_path, package, given):
+    arguments = [
+        "generate",
+        "--schema",
+        SCHEMAS / f"{package}.json",
+        "--out",
+        tmp_path / "bindings",
+        "--protocol",
+        given,
+    ]
+    result = CliRunner().invoke(group, list(map(str, arguments)))
+    assert result.exit_code == 1
+    assert f"--protocol {given} contradicts the schema, which has ACP v{package[1]}'s" in result.output
+    assert not (tmp_path / "bindings").exists()
+
+
+def test_borrowed_methods_do_not_change_a_schemas_version():
+    old, new = (schema.load(SCHEMAS / f"v{version}.json") for version in (1, 2))
+    new["$defs"] |= {k: v for k, v in old["$defs"].items() if v.get("x-method", "").startswith(("fs/", "terminal/"))}
+    assert (overlay.version_of(new), overlay.version_of(new, 2)) == (2, 2)
 
 
 def test_byte_order_mark_line_ends_and_order_change_nothing(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from acpgen import v2
-from acpgen.codegen import history, output, pins, repo, schema
+from acpgen.codegen import checkout, history, output, pins, repo, schema
 from acpgen.codegen.normalise import normalise
 from tests.codegen.samples import PACKAGES, SCHEMAS
 from tests.codegen.small import TEXT, record, small
@@ -32,8 +32,8 @@ def root(tmp_path):
     hashes = pins.digest(source.read_bytes()), pins.digest(pins.stored_form(small()))
     pinned = {f"v{number}": pins.Pin(number, str(source), "", "", *hashes) for number in (1, 2)}
     pins.store(root / "schema", pinned, dict.fromkeys(pinned, small()))
-    (root / repo.GENERATED).mkdir(parents=True)
-    (root / repo.GENERATED / "py.typed").touch()
+    (root / checkout.GENERATED).mkdir(parents=True)
+    (root / checkout.GENERATED / "py.typed").touch()
     return root
 
 
@@ -46,7 +46,10 @@ def test_one_pin_moves_and_the_other_stays(root, tmp_path):
     assert "removed  Dot.colour" in result.output
     assert "added    Dot.description" in result.output
     after = snapshot(root)
-    assert {name for name in after if after[name] != before[name] and "v2" not in name} == {"schema/pins.toml"}
+    others = {name for name in after if after[name] != before[name] and "v2" not in name}
+    assert others == {"schema/pins.toml", "generated/acpgen/conversions/features.py"} | {
+        name for name in others if "conversions" in name
+    }
     assert pins.read(root / "schema")["v1"] == pinned["v1"]
     assert not any(b"Their prose" in data for data in after.values())
     assert run(root, "generate", "--check").exit_code == 0

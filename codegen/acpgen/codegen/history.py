@@ -15,6 +15,7 @@ from acpgen.codegen.model import Api, Choice, GenerateError, ListOf, MapOf, Name
 from acpgen.codegen.normalise import normalise
 
 RELEASES = ("1.0.0", "2.0.0", "2.4.0", "2.12.1")
+TOOLKIT_RELEASE = "2.12.1"
 _TURN = ("initialize", "session_new", "session_prompt", "session_request_permission", "session_update")
 
 

@@ -1,17 +1,13 @@
 """The facts that a schema lacks, from `schema/overlay.toml`. What matches nothing is left out and reported."""
 
 import re
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from acpgen.codegen.model import Api, Choice, Class, Gate, Method, Named, Type
+from acpgen.codegen import data_files
+from acpgen.codegen.model import Api, Choice, Class, Gate, GenerateError, Method, Named, Type
 from acpgen.codegen.schema import Node
-
-_PACKAGED = Path(__file__).with_name("overlay.toml")
-"""Where a wheel has its copy."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +18,7 @@ class Overlay:
 
     @classmethod
     def load(cls, version: int) -> "Overlay":
-        whole = _read()
+        whole = data_files.table("overlay")
         return cls(_joined(whole["all"], whole.get(f"v{version}", {})))
 
     @property
@@ -85,26 +81,36 @@ class Overlay:
         }
 
 
-def _read() -> dict[str, Any]:
-    path = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[3] / "schema" / "overlay.toml"
-    return tomllib.loads(path.read_text(encoding="utf-8"))
-
-
 def bridge() -> dict[str, Any]:
     """The part of the overlay that says how v1 and v2 correspond."""
-    return dict(_read()["bridge"])
+    return dict(data_files.table("overlay")["bridge"])
 
 
-def likely_version(root: Node) -> int | None:
-    """The generation that has the most methods of its own in a schema, if one does. The file does not say."""
+def tolerated() -> list[str]:
+    """Patterns for the names that the toolkit can go without."""
+    return list(data_files.table("overlay")["toolkit"]["tolerates"])
+
+
+def version_of(root: Node, given: int | None = None) -> int:
+    """A schema's protocol version. The file does not state it, so it is told from the methods of one version only.
+
+    A schema with none of those is of version `given`, or else 1. Raises GenerateError if they contradict `given`.
+    """
     wires = [node.get("x-method") for node in root["$defs"].values() if isinstance(node, dict)]
-    scores = {
-        int(name[1:]): sum(wire in wires for wire in part["summaries"])
-        for name, part in _read().items()
+    known = {
+        int(name[1:]): set(part["summaries"])
+        for name, part in data_files.table("overlay").items()
         if re.fullmatch(r"v\d+", name)
     }
-    best = [version for version, score in scores.items() if score == max(scores.values())]
-    return best[0] if len(best) == 1 else None
+    shared = set.intersection(*known.values())
+    found = {version: sorted(wire for wire in own - shared if wire in wires) for version, own in known.items()}
+    shares = {version: len(found[version]) / len(known[version] - shared) for version in known}
+    best = max(shares, key=shares.__getitem__)
+    # A team's schema may borrow some methods from the other version, so a close second is no contradiction.
+    if given is not None and shares.get(given, 0) < shares[best] / 2:
+        examples = " and ".join(found[best][:2])
+        raise GenerateError(f"--protocol {given} contradicts the schema, which has ACP v{best}'s {examples}")
+    return given or best
 
 
 def _joined(shared: Any, own: Any) -> Any:

@@ -1,19 +1,16 @@
 """Upkeep of this repository's own bindings: `python -m acpgen.codegen.repo`, which the nox sessions run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from acpgen.codegen import diff, history, output, pins, render, schema
-from acpgen.codegen.conversions.package import Bridge
-from acpgen.codegen.model import Api, GenerateError
-from acpgen.codegen.normalise import normalise
-
-REFERENCE = Path("docs", "reference")
-GENERATED = Path("generated", "acpgen")
+from acpgen.codegen import checkout, diff, history, pins, schema, trial
+from acpgen.codegen.checkout import Pinned
+from acpgen.codegen.glossary import Glossary
+from acpgen.codegen.model import GenerateError
 
 
 @contextmanager
@@ -32,92 +29,123 @@ def main(context: click.Context, root: Path) -> None:
     context.with_resource(_one_line())
 
 
-def _write(root: Path, name: str, api: Api, files: Mapping[str, str]) -> None:
-    output.write(root / GENERATED / name, files)
-    (root / REFERENCE).mkdir(parents=True, exist_ok=True)
-    (root / REFERENCE / f"{name}.md").write_text(render.reference(api, name), encoding="utf-8", newline="\n")
-
-
 @main.command()
 @click.option("--check", is_flag=True, help="Write nothing, and fail if anything is stale.")
 @click.pass_obj
 def generate(root: Path, check: bool) -> None:
     """Write generated/ and docs/reference/ from the pinned schemas."""
-    pinned = pins.read(root / "schema")
-    apis = {name: normalise(pins.stored(root / "schema", name, pin), pin.protocol) for name, pin in pinned.items()}
-    for version in sorted({api.version for api in apis.values()}):
-        for entry in sorted(set.intersection(*({*api.unmatched} for api in apis.values() if api.version == version))):
+    pinned = Pinned.read(root)
+    apis = pinned.apis.values()
+    for version in sorted({api.version for api in apis}):
+        for entry in sorted(set.intersection(*({*api.unmatched} for api in apis if api.version == version))):
             click.echo(f"overlay.toml: nothing in v{version} matches: {entry}", err=True)
-    packages = {name: render.package(api, pinned[name].facts()) for name, api in apis.items()}
-    packages["conversions"] = Bridge(apis["v1"], apis["v2"]).files({n: pinned[f"v{n}"].facts() for n in (1, 2)})
-    if not check:
-        output.write(root / GENERATED / "conversions", packages["conversions"])
-        for name, api in apis.items():
-            _write(root, name, api, packages[name])
+    _report_glossary(pinned)
+    packages, pages = pinned.packages(pinned.pins), pinned.pages(pinned.pins)
+    if check:
+        checkout.require_fresh(root, packages, pages)
+    else:
+        checkout.write(root, packages, pages)
         click.echo(f"Generated {', '.join(f'acpgen.{name}' for name in packages)}")
-        return
-    wanted = {GENERATED / "py.typed": ""} | {REFERENCE / f"{n}.md": render.reference(a, n) for n, a in apis.items()}
-    for name, files in packages.items():
-        wanted |= {GENERATED / name / path: text for path, text in output.with_manifest(files).items()}
-    found = {folder / path for folder in (GENERATED.parent, REFERENCE) for path in output.contents(root / folder)}
-    faults = [f"stray: {path}" for path in sorted(found - wanted.keys())] + [
-        f"stale: {path}"
-        for path, text in wanted.items()
-        if path not in found or (root / path).read_text(encoding="utf-8", errors="replace") != text
-    ]
-    if faults:
-        raise GenerateError("\n  ".join(["run `nox -s generate`, and remove any stray file", *faults]))
+
+
+def _report_glossary(pinned: Pinned) -> None:
+    for name in ("v1", "v2"):
+        for entry in Glossary(pinned.apis[name]).missing():
+            click.echo(f"glossary.toml: {name} has no entry for {entry}", err=True)
 
 
 @main.command("schema")
-@click.argument("name", required=False)
-@click.argument("version", required=False)
-@click.option("--from", "source", metavar="PATH_OR_URL", help="Take the file from here instead of npm.")
+@click.argument("words", nargs=-1, metavar="[NAME]... [VERSION]")
+@click.option("--from", "sources", multiple=True, metavar="PATH_OR_URL", help="Not from npm; once for each NAME.")
 @click.option("--path", help="The file's path in the npm package, if it has moved.")
-@click.option("--sha256", help="Stop unless the file has this hash.")
+@click.option("--sha256", "hashes", multiple=True, help="Stop unless the file has this hash; once for each NAME.")
 @click.pass_obj
-def move(
-    root: Path, name: str | None, version: str | None, source: str | None, path: str | None, sha256: str | None
-) -> None:
-    """Move the pin NAME, such as v2, to VERSION of the npm package, and regenerate that one package.
+def move(root: Path, words: Sequence[str], sources: Sequence[str], path: str | None, hashes: Sequence[str]) -> None:
+    """Move the pins NAME..., such as `v1 v2`, to VERSION of the npm package, and regenerate what depends on them.
 
-    With no VERSION or --from, check the pin against the published file and restore its stored copy.
-    With no NAME, do that for every pin.
+    With no NAME, move every pin. With no VERSION or --from, check the pins against the published files and restore
+    their stored copies. Nothing changes unless the toolkit works with the new packages.
     """
-    folder = root / "schema"
-    pinned = pins.read(folder)
-    if name not in pinned and (name or source or path or sha256):
-        raise click.UsageError(f"name one of the pins: {', '.join(pinned)}")
-    for each in [name] if name else list(pinned):
-        old = pin = pinned[each]
-        if source:
-            pin = replace(old, source=source, version=version or "", path="")
-        elif version or path:
-            usual = f"schema/v{old.protocol}/schema{'.unstable' * each.endswith('_unstable')}.json"
-            pin = replace(old, source=pins.NPM, version=pins.release(version or old.version)[0], path=path or usual)
+    current = pins.read(root / "schema")
+    version = words[-1] if words and words[-1] not in current else None
+    named = list(words[:-1] if version else words)
+    if not set(named) <= current.keys() or (not named and (sources or path or hashes)):
+        raise click.UsageError(f"name one or more of the pins: {', '.join(current)}")
+    if {len(sources), len(hashes), bool(path)} - {0, len(named)}:
+        raise click.UsageError("give --from and --sha256 once for each pin, in order, and --path for one pin only")
+    expected = dict(zip(named, hashes, strict=False))
+    wanted = {
+        name: _destination(name, current[name], version, sources[index] if sources else None, path)
+        for index, name in enumerate(named or current)
+    }
+    fetched = _fetch(wanted, {name: pin.sha256 for name, pin in wanted.items() if pin == current[name]} | expected)
+    if moved := [name for name in wanted if fetched.pins[name] != current[name]]:
+        _move(root, fetched, moved)
+    else:
+        pins.store(root / "schema", current, dict(fetched.schemas))
+    for name in (name for name in wanted if name not in moved):
+        click.echo(f"{name} matches {current[name].source} {current[name].version}")
+
+
+def _destination(name: str, old: pins.Pin, version: str | None, source: str | None, path: str | None) -> pins.Pin:
+    """Where a pin is to point. Its hashes are still the old ones."""
+    if source:
+        return replace(old, source=source, version=version or "", path="")
+    if version or path:
+        usual = f"schema/v{old.protocol}/schema{'.unstable' * name.endswith('_unstable')}.json"
+        return replace(old, source=pins.NPM, version=pins.release(version or old.version)[0], path=path or usual)
+    return old
+
+
+def _fetch(wanted: Mapping[str, pins.Pin], hashes: Mapping[str, str]) -> Pinned:
+    found, schemas = {}, {}
+    for name, pin in wanted.items():
         data = pins.fetch(pin.source, pin.version, pin.path)
-        found, expected = pins.digest(data), sha256 or (old.sha256 if pin == old else None)
-        if expected and expected.lower() != found:
-            raise GenerateError(f"{each}: expected SHA-256 {expected}, but the file has {found}; nothing was changed")
-        published = schema.without_prose(schema.parse(data, pin.path or pin.source))
-        pinned[each] = pin = replace(pin, sha256=found, stored=pins.digest(pins.stored_form(published)))
-        if pin == old:
-            pins.store(folder, pinned, {each: published})
-            click.echo(f"{each} matches {pin.source} {pin.version}")
-            continue
-        api = normalise(published, pin.protocol)
-        changes = diff.compare(normalise(pins.stored(folder, each, old), old.protocol), api)
-        _write(root, each, api, render.package(api, pin.facts()))
-        pins.store(folder, pinned, {each: published})
-        click.echo(f"{each}: {old.version or old.source} -> {pin.version or pin.source}\n{diff.report(changes)}")
+        digest = pins.digest(data)
+        if hashes.get(name, digest).lower() != digest:
+            raise GenerateError(
+                f"{name}: expected SHA-256 {hashes[name]}, but the file has {digest}; nothing was changed"
+            )
+        schemas[name] = schema.without_prose(schema.parse(data, pin.path or pin.source))
+        found[name] = replace(pin, sha256=digest, stored=pins.digest(pins.stored_form(schemas[name])))
+    return Pinned(found, schemas)
+
+
+def _move(root: Path, fetched: Pinned, names: Sequence[str]) -> None:
+    old = Pinned.read(root)
+    new = old.moved(fetched)
+    packages = new.packages(names)
+    if (root / "toolkit").is_dir():
+        trial.run(root, old, new, packages)
+    checkout.write(root, packages, new.pages(names))
+    pins.store(root / "schema", dict(new.pins), dict(fetched.schemas))
+    for name in names:
+        before, after = (each.pins[name].version or each.pins[name].source for each in (old, new))
+        click.echo(f"{name}: {before} -> {after}\n{diff.report(diff.compare(old.apis[name], new.apis[name]))}")
+    _report_glossary(new)
+    known = set(old.bridge.unshared())
+    click.echo("Not carried between v1 and v2")
+    for line in new.bridge.unshared():
+        click.echo(f"  {'' if line in known else 'NEW':3}  {line}")
 
 
 @main.command("history")
 @click.argument("versions", nargs=-1)
-def earlier(versions: tuple[str, ...]) -> None:
-    """Generate from each schema of earlier npm releases, type-check the result, and run a turn on it."""
+@click.pass_obj
+def earlier(root: Path, versions: tuple[str, ...]) -> None:
+    """Generate from each schema of earlier npm releases, type-check the result, and run turns on it.
+
+    The stubs are tried on every release. The toolkit is tried on the releases that are named, or else on one.
+    """
     for line in history.prove(versions or history.RELEASES):
         click.echo(line)
+    old = Pinned.read(root)
+    for version in versions or [history.TOOLKIT_RELEASE]:
+        wanted = {name: _destination(name, old.pins[name], version, None, None) for name in ("v1", "v2")}
+        if all(pin.path in pins.release(version)[1] for pin in wanted.values()):
+            new = old.moved(_fetch(wanted, {}))
+            trial.run(root, old, new, new.packages(wanted))
+            click.echo(f"{version}: the toolkit completed its turns in v1 and v2")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from acpgen import v1, v2
 from acpgen.rpc import conversion as support
+from acpgen.rpc.adoption import with_members
 from acpgen.rpc.conversion import DEFAULT, CannotExpress, Context
 from acpgen.v1 import _structs as v1_structs  # pyright: ignore[reportPrivateUsage]
 
@@ -845,6 +846,33 @@ def id_set_session_config_option_request(
     source: Any = value
     return v1.ValueIdSetSessionConfigOptionRequest(
         session_id=source.session_id, config_id=source.config_id, value=source.value, meta=source.meta
+    )
+
+
+def idle_state_update_as_prompt_response(
+    value: v2.IdleStateUpdate, context: Context = DEFAULT, stop_reason: v1.StopReason | None = None
+) -> v1.PromptResponse:
+    if type(value) is not v2.IdleStateUpdate:
+        return support.foreign(
+            idle_state_update_as_prompt_response, value, v2.IdleStateUpdate, context, stop_reason=stop_reason
+        )
+    source: Any = value
+    if source.background:
+        context.left_out("IdleStateUpdate.background")
+    if source.error is not None:
+        context.left_out("IdleStateUpdate.error")
+    return with_members(
+        v1.PromptResponse(
+            stop_reason=(
+                stop_reason if stop_reason is not None else support.refuse(1, "IdleStateUpdate without stopReason")
+            )
+            if source.stop_reason is None
+            else source.stop_reason
+            if source.stop_reason in {"end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"}
+            else support.refuse(1, "this value of IdleStateUpdate.stopReason"),
+            meta=source.meta,
+        ),
+        source.extra,
     )
 
 

@@ -814,7 +814,9 @@ def error(value: v1.Error, context: Context = DEFAULT) -> v2.Error:
     if type(value) is not v1.Error:
         return support.foreign(error, value, v1.Error, context)
     source: Any = value
-    return support.checked(v2.Error(code=source.code, message=source.message, data=source.data), 2, "Error")
+    return support.checked(
+        v2.Error(code=source.code, message=source.message, data=source.data), "code", (-32022,), 2, "Error"
+    )
 
 
 def error_agent_response(value: v1.ErrorAgentResponse, context: Context = DEFAULT) -> v2.ErrorAgentResponse:
@@ -1226,6 +1228,13 @@ def prompt_request(value: v1.PromptRequest, context: Context = DEFAULT) -> v2.Pr
         ),
         meta=source.meta,
     )
+
+
+def prompt_response_as_idle_state_update(value: v1.PromptResponse, context: Context = DEFAULT) -> v2.IdleStateUpdate:
+    if type(value) is not v1.PromptResponse:
+        return support.foreign(prompt_response_as_idle_state_update, value, v1.PromptResponse, context)
+    source: Any = value
+    return v2.IdleStateUpdate(stop_reason=source.stop_reason, meta=source.meta)
 
 
 def request_form_elicitation(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin, overload
 
 import msgspec
 
-from acpgen.codec.structs import GENERATED, OpenModel, layout, rules_of
+from acpgen.codec.structs import GENERATED, OpenModel, layout, rules_of, wire_names
 from acpgen.rpc import codec
 
 T = TypeVar("T")
@@ -41,12 +41,13 @@ def _classes(hint: Any) -> tuple[type, ...]:
     return tuple(each for each in members if isinstance(each, type) and issubclass(each, GENERATED))
 
 
-def _wire_names(cls: type) -> dict[str, str]:
+@lru_cache(maxsize=1024)
+def _attributes(cls: type) -> dict[str, str]:
     """The attribute for each member of a generated class, by wire name."""
-    struct = layout(cls)
-    return dict(zip(struct.__struct_encode_fields__, struct.__struct_fields__, strict=True))
+    return {wire: name for name, wire in wire_names(cls).items()}
 
 
+@lru_cache(maxsize=1024)
 def _tags(cls: type) -> set[str | None]:
     return {layout(cls).__struct_config__.tag_field, *rules_of(cls)[0].constants}
 
@@ -60,7 +61,7 @@ def _restored(decoded: Any, wire: Any) -> Any:
     """Put back whatever the decoder passed over in `wire`."""
     if isinstance(decoded, GENERATED):
         cls = type(decoded)
-        names, tags, values = _wire_names(cls), _tags(cls), _values(decoded)
+        names, tags, values = _attributes(cls), _tags(cls), _values(decoded)
         for key, item in wire.items():
             if key in names and item is not None:
                 values[names[key]] = _restored(values[names[key]], item)
@@ -77,21 +78,21 @@ def with_members(value: T, members: Mapping[str, Any]) -> T:
     if not members or not isinstance(value, GENERATED):
         return value
     cls: Any = type(value)
-    if not members.keys().isdisjoint(_wire_names(cls)):
+    if not members.keys().isdisjoint(_attributes(cls)):
         result: T = adopt(codec.to_wire(value) | dict(members), cls)
     elif isinstance(value, OpenModel):
         result = cls(**_values(value) | {"extra": value.extra | dict(members)})
     else:
         wider = _subclass(cls, tuple(members))
-        names = _wire_names(wider)
+        names = _attributes(wider)
         result = wider(**_values(value), **{names[key]: item for key, item in members.items()})
     return result
 
 
 @lru_cache(maxsize=1024)
-def _subclass(cls: Any, wire_names: tuple[str, ...]) -> Any:
+def _subclass(cls: Any, wires: tuple[str, ...]) -> Any:
     fields: dict[str, Any] = {}
-    for wire in wire_names:
+    for wire in wires:
         name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+", "_", wire).strip("_").lower()
         name = name if name.isidentifier() else f"x_{name}"
         while keyword.iskeyword(name) or hasattr(cls, name) or name in fields:
@@ -101,10 +102,53 @@ def _subclass(cls: Any, wire_names: tuple[str, ...]) -> Any:
 
 
 def split(value: Any, hint: Any) -> tuple[Any, dict[str, Any]]:
-    """An instance of a subclass as the class of `hint` that it extends, and the members that the subclass adds."""
+    """A value as exactly one of the classes of `hint`, and the members that this class lacks.
+
+    The members' own values stay as they are, so nothing large is copied.
+
+    Raises:
+        DecodeError: if the value does not fit the type.
+    """
+    given = value.acp_shallow() if hasattr(value, "acp_shallow") else value
+    cls = _equivalent(type(given), hint)
+    if cls is None:
+        return split(adopt(codec.to_wire(value), hint), hint)
+    names, values, defaults = _attributes(cls), _values(given), _defaults(type(given))
+    members = {
+        wire: values[name]
+        for wire, name in _attributes(type(given)).items()
+        if wire not in _tags(cls) and not _is_omitted(values[name], defaults.get(name, msgspec.NODEFAULT))
+    }
+    plain = cls(**{names[wire]: item for wire, item in members.items() if wire in names})
+    added = {wire: item for wire, item in members.items() if wire not in names}
+    added |= given.extra if isinstance(given, OpenModel) else {}
+    return plain, codec.to_wire(added) if added else {}
+
+
+def _is_omitted(value: Any, default: Any) -> bool:
+    """Whether a member is left off the wire: it is its default, or it is empty and its default is made afresh."""
+    return value is default or (value in ([], {}) and default not in (None, msgspec.UNSET, msgspec.NODEFAULT))
+
+
+@lru_cache(maxsize=1024)
+def _defaults(cls: type) -> dict[str, Any]:
+    struct = layout(cls)
+    pairs = zip(reversed(struct.__struct_fields__), reversed(struct.__struct_defaults__), strict=False)
+    return {name: default for name, default in pairs if default is not msgspec.NODEFAULT}
+
+
+@lru_cache(maxsize=1024)
+def _equivalent(given: type, hint: Any) -> Any:
+    """The class of `hint` that `given` extends, or that has its name, its tags and no other required member."""
     classes = _classes(hint)
-    base = next(cls for cls in type(value).__mro__ if cls in classes)
-    names, tags, values = _wire_names(base), _tags(type(value)), _values(value)
-    plain = base(**{name: values[name] for name in [*names.values(), "extra"] if name in values})
-    added = _wire_names(type(value)).keys() - names.keys() - tags
-    return plain, {key: item for key, item in codec.to_wire(value).items() if key in added} if added else {}
+    if base := next((cls for cls in given.__mro__ if cls in classes), None):
+        return base
+    for cls in classes if issubclass(given, GENERATED) else ():
+        alike = cls.__name__ == given.__name__ and rules_of(cls)[0].constants == rules_of(given)[0].constants
+        if alike and not issubclass(cls, OpenModel) and _required(cls) <= _required(given):
+            return cls
+    return None
+
+
+def _required(cls: type) -> set[str]:
+    return {wire for wire, name in _attributes(cls).items() if name not in _defaults(cls)}

@@ -101,8 +101,10 @@ def as_map(items: Iterable[Any], context: Context, what: str) -> dict[str, Any]:
     return named
 
 
-def checked(value: T, version: int, what: str) -> T:
-    """A value whose class has rules that tie one member to another."""
+def checked(value: T, attribute: str, triggers: Container[Any] | None, version: int, what: str) -> T:
+    """A value whose class requires more of it when an attribute is one of `triggers`, or with None whatever it is."""
+    if triggers is not None and getattr(value, attribute) not in triggers:
+        return value
     result: T = reread(value, type(value), version, what)
     return result
 
@@ -135,7 +137,7 @@ def by_tag(attribute: str, tags: Container[Any], known: Conversion, unknown: Con
 
 def foreign(convert: Callable[..., T], value: Any, hint: Any, context: Context, **fallbacks: Any) -> T:
     """Convert a value that is of a subclass or of another package. Members that `hint` lacks go along unchanged."""
-    plain, members = split(adopt(value, hint), hint)
+    plain, members = split(value, hint)
     return with_members(convert(plain, context, **fallbacks), members)
 
 
@@ -144,10 +146,10 @@ def foreign_variant(
 ) -> T:
     """Like `foreign`, for a union. `unknown` converts a variant that this version's union cannot hold."""
     try:
-        adopted = adopt(value, union)
+        plain, members = split(value, union)
     except DecodeError:
         return unknown(value, context)
-    return foreign(convert, adopted, union, context)
+    return with_members(convert(plain, context), members)
 
 
 def find(table: Mapping[type, Callable[..., Any]], value: Any) -> Callable[..., Any]:

@@ -29,7 +29,7 @@ def command(old: Path, new: Path, protocol: int | None) -> None:
     def read(path: Path, argument: str) -> Api:
         try:
             root = schema.load(path)
-            return normalise(root, protocol or overlay.likely_version(root) or 1)
+            return normalise(root, overlay.version_of(root, protocol))
         except GenerateError as error:
             raise click.BadParameter(str(error), param_hint=argument) from None
 

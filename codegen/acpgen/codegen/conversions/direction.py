@@ -117,8 +117,10 @@ class Direction:
         return names.free(name, _RESERVED, self._names.values())
 
     def by_class(self) -> dict[str, str]:
-        """The usual function for each source class."""
-        ordered = sorted(self.classes.items(), key=lambda item: (item[0][0], -len(item[1].name)))
+        """The usual function for each source class. A conversion to a second form must be asked for by name."""
+        second = [(a.name, b.name) for a, b in self.pairing.declared_types() if self.pairing.is_second_form(a, b)]
+        usual = [item for item in self.classes.items() if item[0] not in second]
+        ordered = sorted(usual, key=lambda item: (item[0][0], -len(item[1].name)))
         return {mine: function.name for (mine, _), function in ordered}
 
 

@@ -8,7 +8,9 @@ from acpgen.codegen.conversions.pairing import Pairing, Place, classes_of
 from acpgen.codegen.model import NULL, Api, Choice, Class, Field, Named, Type
 from acpgen.codegen.python import literal
 
-LOCALS = frozenset({"cast", "context", "item", "key", "re", "replace", "source", "support", "v1", "v2", "value"})
+LOCALS = frozenset(
+    {"cast", "context", "item", "key", "re", "replace", "source", "support", "v1", "v2", "value", "with_members"}
+)
 """The names that a generated function uses for itself."""
 
 
@@ -69,14 +71,17 @@ class MemberPlanner:
         arguments = {each.name: text for each in other.fields.values() if (text := self._argument(each))}
         if cls.open and other.open:
             arguments["extra"] = "source.extra"
-        elif cls.open:
-            function.losses.append(("source.extra", f"the unknown members of {cls.name}"))
         for member in cls.fields.values():
             if Place(member) not in self._carried and member.wire not in other.constants:
                 self._report(member)
         function.result = _call(function.target, arguments)
-        if any(condition not in cls.conditions for condition in other.conditions):
-            function.result = f"support.checked({function.result}, {self._target.version}, {literal(cls.name)})"
+        if cls.open and not other.open:
+            function.result = f"with_members({function.result}, source.extra)"
+        for rule in (rule for rule in other.conditions if rule not in cls.conditions):
+            listed = rule.when.values if isinstance(rule.when, Choice) and rule.key in other.fields else None
+            name = other.fields[rule.key].name if listed else ""
+            details = ", ".join(map(literal, (name, listed, self._target.version, cls.name)))
+            function.result = f"support.checked({function.result}, {details})"
         return function
 
     def _argument(self, wanted: Field) -> str | None:

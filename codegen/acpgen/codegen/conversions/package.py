@@ -84,7 +84,7 @@ def _only_in_source(way: Direction) -> list[str]:
         lines += [f"variant {cls.name}" for cls in variants if not is_catch_all(cls)]
     usual = way.by_class()
     for (mine, _), function in sorted(way.classes.items()):
-        lines += [f"member {mine}.{wire}" for wire in function.only_here if usual[mine] == function.name]
+        lines += [f"member {mine}.{wire}" for wire in function.only_here if usual.get(mine) == function.name]
     for name in sorted(source.aliases.keys() & target.aliases.keys()):
         known = _values(target, name)
         lines += [f"value {value!r} of {name}" for value in _values(source, name) if value not in known]
