@@ -14,11 +14,10 @@ from acpgen import v1, v2
 from acpgen.rpc import ConnectionClosed, LimitError, Limits, RemoteError, UsageError, negotiate, serve
 from acpgen.server import Endpoint, Refused, bearer, listen
 from acpgen.testing import TransportSuite
-from acpgen.transports import remote
-from acpgen.transports._remote.events import read_events
-from acpgen.transports._remote.remote_client import HttpStatusError
+from acpgen.transports import HttpStatusError, remote
+from acpgen.transports._remote.events import EventParser
 from tests.remote.support import BINDINGS, INITIALIZE, Puppet, client_tls, http_client, server_tls, until, ws
-from tests.support import INFO, Plain, chunk, notification, prompt, raw_peer, request, response, say, update
+from tests.support import INFO, Plain, notification, prompt, raw_peer, request, response, say, update
 
 pytestmark = pytest.mark.anyio
 both = pytest.mark.parametrize("address", [str, ws], ids=["http", "ws"])
@@ -138,8 +137,7 @@ async def relay(port):
         tasks.cancel_scope.cancel()
 
 
-@both
-@pytest.mark.parametrize("fault", ["cut", "freeze"])
+@pytest.mark.parametrize(("address", "fault"), [(ws, "cut"), (ws, "freeze"), (str, "freeze")])
 async def test_a_dropped_link_fails_open_calls(address, fault):
     class Saboteur(v1.Client):
         async def session_update(self, params):
@@ -147,7 +145,9 @@ async def test_a_dropped_link_fails_open_calls(address, fault):
             for each in sockets if fault == "cut" else ():
                 await each.aclose()
 
-    limits = Limits(keepalive_interval=0.05, silence_timeout=0.7, flush_timeout=0.1, shutdown_timeout=0.2)
+    limits = Limits(
+        keepalive_interval=0.05, silence_timeout=0.7, resume_timeout=0.3, flush_timeout=0.1, shutdown_timeout=0.2
+    )
     async with (
         listen(Endpoint(*TransportSuite.agents, limits=limits)) as listener,
         relay(listener.port) as (port, sockets, frozen),
@@ -282,30 +282,6 @@ async def test_a_cancel_that_overtakes_its_request_is_repeated_after_it(rig):
     assert [await client.next() for _ in range(3)] == [cancel, request("_x/y", id=5), cancel]
 
 
-async def test_a_lost_stream_of_a_live_session_reopens_by_itself(rig):
-    client, agent, endpoint = rig
-    await client.send(request("session/new"))
-    await agent.send(response((await agent.next())["id"], {"sessionId": "s"}), chunk("before"))
-    assert chunk("before") in [await client.next(), await client.next()]
-    lost = endpoint.streams["s"]
-    lost.writing.cancel()
-    await until(lambda: endpoint.streams["s"] is not lost)
-    await agent.send(chunk("after"))
-    assert await client.next() == chunk("after")
-
-
-async def test_a_lost_session_stream_fails_its_calls_and_reopens_on_use(rig):
-    client, agent, endpoint = rig
-    await client.send(prompt("x"))
-    await agent.next()
-    endpoint.streams["s"].writing.cancel()
-    assert "stream was lost" in (await client.next())["error"]["message"]
-    await client.send(prompt("again", id=2))
-    await agent.next()
-    await agent.send(chunk("back"))
-    assert await client.next() == chunk("back")
-
-
 @both
 async def test_a_client_that_does_not_keep_up_slows_the_agent(address):
     endpoint, big = Puppet(), json.dumps(notification("_x/y", {"text": "x" * 100_000})).encode()
@@ -348,17 +324,8 @@ def test_a_bad_address_is_refused_before_anything_is_sent(url, options):
 
 
 def events_in(pieces, max_bytes):
-    seen = []
-
-    async def chunks():
-        for piece in pieces:
-            yield piece
-
-    async def take(events):
-        seen.extend(events)
-
-    anyio.run(read_events, chunks(), max_bytes, take)
-    return seen
+    parser = EventParser(max_bytes)
+    return [event for piece in pieces for event in parser.feed(piece)]
 
 
 @given(

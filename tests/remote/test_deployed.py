@@ -14,11 +14,10 @@ from starlette.routing import Mount
 from acpgen import v1
 from acpgen.agent import Agent
 from acpgen.client import connect
-from acpgen.rpc import ConnectionClosed, Limits, RemoteError
-from acpgen.server import Endpoint, Refused, django_view, django_websockets, listen
+from acpgen.rpc import ConnectionClosed, Limits
+from acpgen.server import Endpoint, django_view, django_websockets, listen
 from acpgen.transports import remote
-from acpgen.transports._remote import http2_repairs
-from tests.remote.support import INITIALIZE, bare, http_client, until
+from tests.remote.support import INITIALIZE, bare, until
 from tests.support import Plain, raw_peer, response, say
 
 pytestmark = pytest.mark.anyio
@@ -47,17 +46,6 @@ async def on_hypercorn(app, backend, **settings):
         stop.set()
 
 
-async def test_http2_moves_on_before_a_server_would_end_the_socket(anyio_backend, monkeypatch):
-    monkeypatch.setattr(http2_repairs, "REQUESTS_A_SOCKET", 10)
-    async with (
-        on_hypercorn(agent.asgi(), anyio_backend, keep_alive_max_requests=20) as url,
-        http_client(http1=False, http2=True) as http,
-        connect(remote(url, http_client=http)) as connected,
-    ):
-        session = await connected.new_session()
-        assert [(await session.prompt(str(n))).text for n in range(25)] == [*map(str, range(25))]
-
-
 async def test_a_page_that_is_allowed_by_name_may_send_cookies():
     """The TypeScript SDK always asks to, and a browser then discards any answer that does not permit it."""
     expected = {"https://app.example": "true", "http://localhost:3000": "true", "https://any.example": None}
@@ -68,49 +56,6 @@ async def test_a_page_that_is_allowed_by_name_may_send_cookies():
                 await client.post(INITIALIZE, origin=origin),
             ):
                 assert answer.headers.get("access-control-allow-credentials") == permitted
-
-
-class Gateway(Endpoint):
-    """Keeps each stream's reader, and can answer POSTs as a proxy does whose server is unwell."""
-
-    def __init__(self):
-        super().__init__(agent)
-        self.readers, self.on_post = {}, None
-
-    async def respond(self, request, body):
-        if request.method == "POST" and self.on_post:
-            self.on_post()
-            return Refused(502, "Bad Gateway").response()
-        answer = await super().respond(request, body)
-        if answer.events is not None:
-            self.readers[request.headers.get("acp-session-id")] = answer.events
-        return answer
-
-
-async def test_a_v2_turn_does_not_hang_when_its_stream_is_cut():
-    endpoint = Gateway()
-    async with listen(endpoint) as listener, connect(listener.url, protocol=2) as connected:
-        session = await connected.new_session()
-        with pytest.raises(ConnectionClosed, match="session's stream"), anyio.fail_after(30):
-            async for _ in session.stream("wait"):
-                endpoint.readers[session.id].writing.cancel()
-        await connected.reconnect()
-        assert [message.text for message in session.view.messages] == ["wait", "wait"]
-
-
-async def test_a_bad_gateway_fails_one_call_unless_the_server_has_gone():
-    endpoint = Gateway()
-    async with listen(endpoint) as listener, connect(listener.url, protocol=2) as connected:
-        session = await connected.new_session()
-        endpoint.on_post = lambda: None
-        with pytest.raises(RemoteError, match="502"):
-            await session.prompt("one")
-        endpoint.on_post = lambda: setattr(endpoint.readers[None].writing, "deadline", anyio.current_time() + 0.01)
-        with pytest.raises(ConnectionClosed):
-            await session.prompt("two")
-        endpoint.on_post = None
-        await connected.reconnect()
-        assert (await session.retry()).text == "two"
 
 
 async def test_a_prompt_that_meets_a_shutdown_is_a_lost_connection():

@@ -219,7 +219,7 @@ async def test_shutdown_drains_then_says_so():
         await endpoint.agent.send(*[chunk(str(n)) for n in range(500)])
         await endpoint.shutdown()
         lines = [line for line in await events.rest() if line != ": connected"]
-    assert (len(lines), lines[-1]) == (501, ": shutting down")
+    assert (sum(line.startswith("data: ") for line in lines), lines[-1]) == (500, ": shutting down")
 
 
 async def test_shutdown_answers_an_initialize_in_flight_with_503():

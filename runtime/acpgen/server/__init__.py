@@ -3,11 +3,11 @@
 from acpgen.server._dial_in import Arrival, DialIn
 from acpgen.server._django import django_view, django_websockets
 from acpgen.server._exchange import Refused, Request
+from acpgen.server._link import ConnectionHandler
 from acpgen.server._listener import Listener, listen
 from acpgen.server._routes import fastapi_router, litestar_route, starlette_routes
 from acpgen.server.endpoint import AgentFactory, Endpoint
 from acpgen.server.guard import Authenticator, bearer
-from acpgen.server.link import ConnectionHandler
 
 __all__ = [
     "AgentFactory",

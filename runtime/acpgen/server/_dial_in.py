@@ -7,9 +7,9 @@ from acpgen.rpc.backend import Condition, current_backend
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Transport
 from acpgen.server._exchange import Request
+from acpgen.server._link import Link
 from acpgen.server.endpoint import Endpoint
 from acpgen.server.guard import Authenticator
-from acpgen.server.link import Link
 
 
 class Arrival(NamedTuple):

@@ -17,12 +17,13 @@ from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Transport
 from acpgen.server import _asgi, _stop_signals
 from acpgen.server._exchange import Body, Refused, Request, Response, is_utf8
+from acpgen.server._http_link import HttpLink
+from acpgen.server._link import SHUTTING_DOWN, ConnectionHandler, Link
 from acpgen.server._socket_link import Socket, SocketLink
+from acpgen.server._tail import TailBudget
 from acpgen.server._tasks import detach
 from acpgen.server.guard import Authenticator, Guard
-from acpgen.server.http_link import HttpLink
-from acpgen.server.link import SHUTTING_DOWN, ConnectionHandler, Link
-from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, SESSION_ID, error_response, peek
+from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, RESUMABLE, error_response, peek
 
 if TYPE_CHECKING:
     from acpgen.rpc import AgentSource
@@ -80,6 +81,7 @@ class Endpoint:
         self._strict = strict
         self._websocket_only = websocket_only
         self._links: dict[str, Link] = {}
+        self._tails = TailBudget(self.limits)
         self._stoppers = 0
         self._hosted = False
         self._salt = secrets.randbits(48)
@@ -149,7 +151,7 @@ class Endpoint:
             response = await self._dispatch(request, body)
         except Refused as refusal:
             response = refusal.response()
-        response.headers.update(cors)
+        response.headers.update(cors | {RESUMABLE: "1"})
         return response
 
     async def serve_socket(self, request: Request, socket: Socket) -> None:
@@ -180,7 +182,7 @@ class Endpoint:
         if request.method == "GET":
             if EVENT_STREAM not in request.headers.get("accept", "").lower():
                 raise Refused(406, f"Accept must include {EVENT_STREAM}")
-            reader = self._find(request).attach(request.headers.get(SESSION_ID) or None)
+            reader = self._find(request).attach(request.headers)
             return Response(200, dict(_STREAM_HEADERS), events=reader)
         if request.method == "DELETE":
             self._find(request).abandon("the client closed the connection")
@@ -199,7 +201,7 @@ class Endpoint:
             if head is None or not is_utf8(message):
                 return _not_a_message(message)
             if not head.opens:
-                await (link or self._find(request)).deliver(head, message, request.headers.get(SESSION_ID) or None)
+                await (link or self._find(request)).deliver(head, message, request.headers)
                 return Response(202)
             if request.headers.get(CONNECTION_ID):
                 raise Refused(400, "initialize opens a new connection, so it cannot carry Acp-Connection-Id")
@@ -227,7 +229,7 @@ class Endpoint:
 
     async def _open(self, request: Request, message: bytes) -> Response:
         await self._await_room()
-        link = self._register(HttpLink(self._new_id(), request, self.limits))
+        link = self._register(HttpLink(self._new_id(), request, self._tails))
         detach(self._run, link, context=request.context)
         try:
             greeting = await link.greet(message)

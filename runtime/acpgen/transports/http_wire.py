@@ -4,6 +4,7 @@ import ipaddress
 import re
 from codecs import BOM_UTF8
 from collections.abc import Hashable, Sequence
+from enum import StrEnum
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -18,12 +19,34 @@ from acpgen.rpc.selectors import select
 
 CONNECTION_ID = "acp-connection-id"
 SESSION_ID = "acp-session-id"
+LAST_EVENT_ID = "last-event-id"
+
+RESUMABLE = "acp-resumable"
+"""On every response of an acpgen endpoint. It says that the two request headers below are understood."""
+
+POST_ID = "acp-post-id"
+"""`SLOT.NUMBER` on a POST. A message is delivered only if its number is the highest so far in its slot."""
+
+READ_MODE = "acp-read-mode"
+"""A `ReadMode` on a GET."""
+
 JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
 INITIALIZE = "initialize"
 
+CLOSED, SHUTTING_DOWN, FINISHED = b": closed", b": shutting down", b": finished"
+"""The comments with which an endpoint ends a stream for good, so that its client does not try to resume it."""
+
 K = TypeVar("K")
 V = TypeVar("V")
+
+
+class ReadMode(StrEnum):
+    FOLLOW = "follow"
+    """The client comes back after a cut, so the stream's messages wait for it."""
+
+    FINISH = "finish"
+    """The client wants what is left of the stream. Later messages take the connection's stream."""
 
 
 class _Ids(msgspec.Struct, rename="camel", gc=False):
@@ -93,7 +116,7 @@ def peek(message: bytes) -> Head | None:
 
 
 def _key(request_id: Any) -> Hashable:
-    """Neither `true` nor `1.0` may match `1` (RPC-2)."""
+    """An id as a dictionary key. In JSON-RPC neither `true` nor `1.0` matches `1`, though in Python they do."""
     plain: Hashable = request_id
     return plain if type(request_id) in (int, str) else (repr(request_id),)
 
@@ -139,7 +162,7 @@ class Routes:
                 self._announcers.setdefault(name, {})[selector] = tag[1].encode() if tag else b""
 
     def children(self, method: str, message: bytes) -> list[str]:
-        """The child sessions that a notification announces (HTTP-D6)."""
+        """The child sessions that a notification announces."""
         found: list[str] = []
         if method in self._announcers:
             for selector, tag in self._announcers[method].items():

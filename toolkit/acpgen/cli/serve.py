@@ -20,7 +20,7 @@ from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log
 from acpgen.rpc.transport import Transport
 from acpgen.server import ConnectionHandler, Endpoint, Request, bearer
-from acpgen.server.link import SHUTTING_DOWN
+from acpgen.server._link import SHUTTING_DOWN
 from acpgen.transports import spawn
 from acpgen.transports.relay import relay
 

@@ -1,44 +1,84 @@
-"""Reading a stream of server-sent events (HTTP-3)."""
+"""Parsing a stream of server-sent events. This works on bytes, since messages are decoded from bytes."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
-
-import httpx2
+from codecs import BOM_UTF8
+from io import BytesIO
 
 from acpgen.rpc.errors import LimitError
-from acpgen.transports.http_wire import EVENT_STREAM
 
-_FIELD = len("data: ")
+_DATA = b"data: "
+_LINE_OVERHEAD = len(BOM_UTF8 + _DATA)
 
 
-async def read_events(
-    chunks: AsyncIterable[bytes], max_bytes: int, take: Callable[[Sequence[bytes]], Awaitable[None]]
-) -> bool:
-    """Give `take` the data of the events in each chunk. True if the stream ended by saying that its server is stopping.
+class EventParser:
+    """Reads one response. An event that the response ends in the middle of has no effect."""
 
-    Raises:
-        LimitError: An event is too large.
-    """
-    events: list[bytes] = []
-    chunk = b""
+    def __init__(self, max_bytes: int, last_id: bytes | None = None) -> None:
+        self.last_id = last_id
+        """Where to resume. None if the latest event had no id, since it would then come twice."""
+        self.opening_id: bytes | None = None
+        """An id that came alone before any event. With it a server says where the response starts."""
+        self.comment = b""
+        """The latest comment."""
+        self._max_bytes = max_bytes
+        self._line = bytearray()
+        self._data: bytes | bytearray | None = None
+        self._id: bytes | None = None
+        self._first_line = self._first_event = True
+        self._after_return = False
 
-    async def paced() -> AsyncIterator[bytes]:
-        # Every wait is in here, the innermost generator, so that a cancellation unwinds all those around it.
-        nonlocal events, chunk
-        async for chunk in chunks:
-            yield chunk
-            batch, events = events, []
-            await take(batch)
+    @property
+    def in_event(self) -> bool:
+        return bool(self._line) or self._data is not None
 
-    # The format is UTF-8 whatever the server declares, and may start with a byte order mark.
-    headers = {"content-type": f"{EVENT_STREAM}; charset=utf-8-sig"}
-    response = httpx2.Response(200, headers=headers, content=paced(), request=httpx2.Request("GET", "/"))
-    try:
-        async for event in httpx2.EventSource(response, max_bytes + _FIELD):
-            if event.data:
-                events.append(event.data.encode())
-    except httpx2.SSEError:
-        raise LimitError(f"an event is over Limits.max_message_bytes ({max_bytes})") from None
-    finally:
-        if events:
-            await take(events)
-    return chunk.endswith(b": shutting down\n\n")
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The data of the events that this chunk completes. Raises `LimitError` if one is too large."""
+        events: list[bytes] = []
+        data, event_id, most = self._data, self._id, self._max_bytes
+        for line in self._whole_lines(chunk):
+            if line == b"\n":
+                if data:
+                    events.append(bytes(data))
+                    self.last_id, self._first_event = event_id, False
+                elif event_id is not None:
+                    self.last_id = event_id
+                    if self._first_event:
+                        self.opening_id, self._first_event = event_id, False
+                data = event_id = None
+            elif line[:3] == b"id:":
+                event_id = line[3:-1].removeprefix(b" ")
+            elif line[:5] == b"data:" or line == b"data\n":
+                value = line[6:-1] if line[:6] == _DATA else line[5:-1]
+                if data is None:
+                    data = value
+                else:
+                    data = data if isinstance(data, bytearray) else bytearray(data)
+                    data += b"\n" + value
+                if len(data) > most:
+                    raise self._too_large()
+            elif line[:1] == b":":
+                self.comment = line[:-1]
+        self._data, self._id = data, event_id
+        if len(self._line) + len(data or b"") > most + _LINE_OVERHEAD:
+            raise self._too_large()
+        return events
+
+    def _whole_lines(self, chunk: bytes) -> list[bytes]:
+        """The lines that the chunk completes, each ending in a line feed."""
+        if not chunk:
+            return []
+        if self._after_return:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_return = chunk.endswith(b"\r")
+        if 13 in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = BytesIO(chunk).readlines()
+        rest = lines.pop() if lines and not chunk.endswith(b"\n") else b""
+        if lines and self._line:
+            lines[0], self._line = b"".join((self._line, lines[0])), bytearray()
+        if lines and self._first_line:
+            lines[0], self._first_line = lines[0].removeprefix(BOM_UTF8), False
+        self._line += rest
+        return lines
+
+    def _too_large(self) -> LimitError:
+        return LimitError(f"an event is over Limits.max_message_bytes ({self._max_bytes})")

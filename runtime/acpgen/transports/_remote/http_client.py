@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -14,21 +15,19 @@ from acpgen.rpc.errors import Code, ConnectionClosed, LimitError
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log
 from acpgen.rpc.transport import Inbox, Transport
-from acpgen.transports._remote.http_session import Answer, HttpSession
+from acpgen.transports._remote.http_session import GATEWAY_ERRORS, Answer, HttpSession
 from acpgen.transports._remote.http_streams import SessionStreams
-from acpgen.transports._remote.remote_client import HttpStatusError, Target
+from acpgen.transports._remote.target import HttpStatusError, Target
 from acpgen.transports.http_wire import Head, Routes, error_response, peek, remember
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
 
 _FATAL = frozenset([401, 403, 404, 410])
-"""Statuses that end the connection. Any other fails one request (HTTP-8)."""
-
-_UNWELL = frozenset([502, 503, 504])
+"""Statuses that end the connection. Any other fails one request."""
 
 _EARLY_CANCEL = 5.0
-"""For how many seconds a cancel is kept in case it overtook its request (HTTP-5)."""
+"""For how many seconds a cancel is kept in case it overtook its request."""
 
 
 @dataclass(slots=True)
@@ -36,7 +35,8 @@ class _Call:
     id: Any
     method: str
     session: str | None
-    sent: bool = False
+    outlived_session: bool = False
+    """True if its session ended while it was open, as happens to a prompt. Its success then proves no session."""
 
 
 class HttpClient(Transport):
@@ -52,8 +52,9 @@ class HttpClient(Transport):
         self._asked: dict[Hashable, str | None] = {}
         """The agent's requests that we have not answered yet, with their sessions."""
         self._cancels: dict[Hashable, tuple[float, bytes]] = {}
-        self._lanes: dict[str | None, deque[tuple[Head, bytes]]] = {}
-        """By session, what waits to be POSTed. Lanes run side by side, each one message at a time (HTTP-5)."""
+        """The agent's cancels of requests that we have not seen yet, with when they came."""
+        self._queues: dict[str | None, deque[tuple[Head, bytes]]] = {}
+        """By session, what waits to be POSTed. Sessions go side by side, each one message at a time."""
         self._queued = self._queued_bytes = 0
         self._scopes: set[anyio.CancelScope] = set()
 
@@ -63,13 +64,14 @@ class HttpClient(Transport):
     async def open(self, limits: Limits, tasks: "TaskGroup") -> None:
         self._limits, self._tasks = limits, tasks
         self._routes = Routes(self.bindings)
-        self._changed, self._posted = current_backend().bell(), current_backend().bell()
+        self._backend, self._context = current_backend(), copy_context()
+        self._changed, self._posted = self._backend.condition(), self._backend.condition()
         self._http = HttpSession(self._target, limits)
-        self._streams = SessionStreams(self._http, limits, self._start, self._take_all, self._fail_session)
+        self._streams = SessionStreams(self._http, limits, self._start, self._take_all)
 
     async def receive(self, inbox: Inbox) -> None:
         self._inbox = inbox
-        self._changed.ring()
+        self._changed.notify_all()
         while self._failure is None:
             await self._changed.wait()
         raise self._failure
@@ -91,8 +93,8 @@ class HttpClient(Transport):
                 await self._http.aclose()
 
     def _start(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Run work until the transport ends, which it does if the work raises."""
-        scope = anyio.CancelScope()
+        """Run work until the transport ends, which it does if the work raises. A loop callback may call this."""
+        scope = self._backend.cancel_scope()
 
         async def run() -> None:
             try:
@@ -106,20 +108,21 @@ class HttpClient(Transport):
                 self._fail(failure)
             finally:
                 self._scopes.discard(scope)
-                self._changed.ring()
+                if self._failure is not None:
+                    self._changed.notify_all()
 
         if self._failure is None:
             self._scopes.add(scope)
-            self._tasks.start_soon(run)
+            self._backend.spawn(run, self._tasks, self._context)
 
     def _fail(self, failure: ConnectionClosed) -> None:
         self._failure = self._failure or failure
         for scope in self._scopes:
             scope.cancel()
-        self._changed.ring()
-        self._posted.ring()
+        self._changed.notify_all()
+        self._posted.notify_all()
 
-    # Out
+    # Sending
 
     async def send(self, messages: Sequence[bytes]) -> None:
         assert self._http is not None
@@ -150,11 +153,11 @@ class HttpClient(Transport):
         assert self._inbox is not None
         head = peek(message) or Head(id=None, method="")
         if not head.opens:
-            # There is no connection to take it yet, so we do as its agent would (NEG-6).
+            # There is no connection yet, so answer as an agent answers anything that comes before `initialize`.
             if head.is_request:
                 self._inbox.put_nowait(error_response(head.id, Code.INVALID_REQUEST, "initialize must come first"))
             return
-        answer = await http.post(message)
+        answer = await http.initialize(message)
         if answer.status != 200:
             raise self._target.refused(answer.status, answer.body)
         response = peek(answer.body)
@@ -162,10 +165,9 @@ class HttpClient(Transport):
         if response is None or (response.error is None and not (answer.connection_id and response.key == head.key)):
             raise ConnectionClosed(f"{self._target.place} did not answer initialize as an ACP endpoint does")
         if response.error is None:
-            self._streams.vital = response.version != 1
             self._start(self._streams.follow_connection)
         else:
-            # A second try needs a new connection (NEG-8).
+            # A second try needs a new connection.
             await http.delete()
         self._inbox.put_nowait(answer.body)
 
@@ -181,21 +183,21 @@ class HttpClient(Transport):
                 remember(self._calls, head.key, _Call(head.id, head.method, session), self._limits.max_backlog)
         self._queued += 1
         self._queued_bytes += len(message)
-        if session in self._lanes:
-            self._lanes[session].append((head, message))
+        if session in self._queues:
+            self._queues[session].append((head, message))
         else:
-            self._lanes[session] = deque([(head, message)])
-            self._start(lambda: self._run_lane(session))
+            self._queues[session] = deque([(head, message)])
+            self._start(lambda: self._post_in_order(session))
 
-    async def _run_lane(self, session: str | None) -> None:
-        lane = self._lanes[session]
-        while lane:
-            head, message = lane.popleft()
+    async def _post_in_order(self, session: str | None) -> None:
+        queue = self._queues[session]
+        while queue:
+            head, message = queue.popleft()
             await self._post(head, message, None if head.cancels is not None else session)
             self._queued -= 1
             self._queued_bytes -= len(message)
-            self._posted.ring()
-        del self._lanes[session]
+            self._posted.notify_all()
+        del self._queues[session]
 
     async def _post(self, head: Head, message: bytes, session: str | None) -> None:
         assert self._http is not None
@@ -208,8 +210,6 @@ class HttpClient(Transport):
             except (LimitError, HttpStatusError) as error:
                 self._fail_call(head.key, Code.INTERNAL_ERROR, f"cannot open the session's stream: {error}")
                 return
-            if head.key in self._calls:
-                self._calls[head.key].sent = True
         answer = await self._http.post(message, session)
         if not 200 <= answer.status < 300:
             await self._refused(head, session, answer)
@@ -219,11 +219,13 @@ class HttpClient(Transport):
         refusal = self._target.refused(answer.status, answer.body)
         if answer.status in _FATAL:
             raise refusal
-        if answer.status in _UNWELL:
+        if answer.status in GATEWAY_ERRORS:
             # If the server is going, its stream soon ends, and callers should get that: it tells them to reconnect.
-            await self._streams.await_verdict(
-                self._limits.shutdown_timeout if b"shutting down" in answer.body else None
-            )
+            stopping = b"shutting down" in answer.body
+            await self._streams.wait_if_ending(self._limits.shutdown_timeout if stopping else None)
+            if session is not None and not answer.from_endpoint:
+                # The message may have arrived and started a turn, whose updates would land in the next one.
+                raise refusal
         if head.is_request:
             self._fail_call(head.key, Code.INTERNAL_ERROR, str(refusal), {"status": answer.status})
         elif answer.status == 413 and head.method is None and head.error is None:
@@ -234,7 +236,7 @@ class HttpClient(Transport):
         else:
             raise refusal
 
-    # In
+    # Receiving
 
     async def _take_all(self, messages: Sequence[bytes], stream: str | None) -> None:
         inbox = self._inbox
@@ -271,13 +273,17 @@ class HttpClient(Transport):
         if head.error is None and (made := head.session):
             self._streams.follow(made)
         if call.session is not None:
-            if head.error is None:
-                self._streams.settle(call.session, alive=call.method not in self._routes.ends_session)
+            if head.error is None and call.method in self._routes.ends_session:
+                self._streams.note_ended(call.session)
+                for other in self._calls.values():
+                    other.outlived_session |= other.session == call.session and other.method not in self._routes.replays
+            elif head.error is None and not call.outlived_session:
+                self._streams.follow(call.session)
             self._release(call.session)
 
     def _release(self, session: str) -> None:
-        if not self._streams.is_wanted(session) and all(call.session != session for call in self._calls.values()):
-            self._streams.close(session)
+        if self._streams.is_ended(session) and all(call.session != session for call in self._calls.values()):
+            self._streams.release(session)
 
     def _fail_call(self, key: Hashable, code: Code, reason: str, data: Any = None) -> None:
         assert self._inbox is not None
@@ -285,8 +291,3 @@ class HttpClient(Transport):
             self._inbox.put_nowait(error_response(call.id, code, reason, data))
             if call.session is not None:
                 self._release(call.session)
-
-    def _fail_session(self, session: str, reason: str) -> None:
-        """Losing a session's stream fails its open calls, and spares those that are not sent yet (HTTP-7)."""
-        for key in [key for key, call in self._calls.items() if call.session == session and call.sent]:
-            self._fail_call(key, Code.INTERNAL_ERROR, f"the session's stream was lost: {reason}")

@@ -1,37 +1,41 @@
-"""The HTTP requests of one client connection, on httpx2."""
+"""The HTTP requests of one client connection."""
 
-import logging
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from contextvars import ContextVar
-from ssl import PROTOCOL_TLS_CLIENT, SSLContext
-from typing import Any, NamedTuple
-from urllib.request import getproxies
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import NamedTuple
 
 import anyio
-import httpx2
-import zttp
+import httpcore2
 
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.limits import Limits
-from acpgen.transports._remote.http2_repairs import Http2Stream, repair
-from acpgen.transports._remote.http_express import KEEP_IDLE, MOST_BYTES, MOST_IDLE, Express
-from acpgen.transports._remote.remote_client import Target
-from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, SESSION_ID
+from acpgen.rpc.log import log
+from acpgen.transports._remote.channels import CallersChannel, Channel, OwnChannel
+from acpgen.transports._remote.network import (
+    CONNECT_ERRORS,
+    ERROR_BYTES,
+    NETWORK_ERRORS,
+    Network,
+    header_values,
+    read_body,
+)
+from acpgen.transports._remote.retry import Retry
+from acpgen.transports._remote.target import LinkError, Target
+from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, POST_ID, RESUMABLE, SESSION_ID
+from acpgen.transports.log_filter import library_logs_hidden
 
-_STREAMS_A_CLIENT = 80
-"""httpx2 lets 100 requests share an HTTP/2 connection and makes the rest wait, so streams must leave room for POSTs."""
+GATEWAY_ERRORS = frozenset([502, 503, 504])
+"""A proxy answers with these both when it did not reach the server, and when it lost the server's answer."""
 
-_ERROR_BYTES = 4096
-
-_ours = ContextVar("acpgen_request", default=False)
-# httpx2 logs each whole URL at INFO, and ours can hold a token.
-logging.getLogger("httpx2").addFilter(lambda record: not _ours.get())
+_WRONG_VERSION = frozenset([426, 505])
+_MOST_IDLE = 16
 
 
 class Answer(NamedTuple):
     status: int
-    body: bytes = b""
+    body: bytes
+    from_endpoint: bool
+    """Whether an acpgen endpoint gave this answer, and not a proxy or another kind of server."""
     connection_id: str | None = None
 
 
@@ -41,29 +45,127 @@ class HttpSession:
     def __init__(self, target: Target, limits: Limits) -> None:
         self.target = target
         self.connection_id: str | None = None
+        self.resumable = False
+        """Whether the server numbers its events from the start, and recognises a repeated POST."""
         self._limits = limits
-        self._timeout = httpx2.Timeout(
-            limits.silence_timeout, connect=limits.initialize_timeout, pool=limits.initialize_timeout
-        )
-        self._client = target.http_client or self._new_client()
-        self._streams = {self._client: 0}
-        url = httpx2.URL(target.url)
-        direct = target.http_client is None and (target.is_local or not getproxies())
-        self._express = Express(url, limits) if direct and url.scheme == "http" else None
+        self._network = Network(target, limits)
+        self._idle: list[Channel] = []
+        self._http2 = target.http2 or (target.http2 is None and self._network.is_secure)
+        self._free_slots: list[int] = []
+        self._posts = 0
 
-    def _new_client(self) -> httpx2.AsyncClient:
-        target, secure = self.target, self.target.url.startswith("https")
-        return httpx2.AsyncClient(
-            http2=True,
-            # Loading the trust store takes longer than a whole plain connection does.
-            verify=target.ssl or (httpx2.create_ssl_context() if secure else SSLContext(PROTOCOL_TLS_CLIENT)),
-            cookies=target.cookies,
-            trust_env=not target.is_local,
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=MOST_IDLE, keepalive_expiry=KEEP_IDLE),
-        )
+    async def initialize(self, message: bytes) -> Answer:
+        """POST `initialize`. Without TLS, trying is the only way to learn which HTTP version the server speaks."""
+        if self._network.is_secure or self.target.http_client is not None or self.target.http2 is False:
+            return await self._initialize(message)
+        first: Answer | LinkError
+        try:
+            first = await self._initialize(message)
+            if first.status not in _WRONG_VERSION or first.from_endpoint:
+                return first
+        except LinkError as error:
+            if isinstance(error.__cause__, (*CONNECT_ERRORS, httpcore2.TimeoutException)):
+                raise
+            first = error
+        await self.aclose()
+        self._http2 = not self._http2
+        with suppress(LinkError):
+            return await self._initialize(message)
+        if isinstance(first, LinkError):
+            raise first
+        return first
+
+    async def _initialize(self, message: bytes) -> Answer:
+        async with self._request("POST", self._headers(None, {"content-type": JSON}), message) as (response, chunks):
+            most = self._limits.max_message_bytes if response.status == 200 else ERROR_BYTES
+            body = await read_body(chunks, most)
+        if response.status == 200 and len(body) > most:
+            raise ConnectionClosed(f"{self.target.place} sent a body over Limits.max_message_bytes ({most})")
+        self.resumable = bool(header_values(response, RESUMABLE.encode()))
+        self._http2 = response.extensions.get("http_version") == b"HTTP/2"
+        connection_id = next(iter(header_values(response, CONNECTION_ID.encode())), None)
+        return Answer(response.status, body, self.resumable, connection_id)
+
+    async def post(self, message: bytes, session: str | None) -> Answer:
+        """POST a message. If the server recognises repeats, repeat it until it is known to have arrived or not."""
+        if not self.resumable:
+            return await self._post(message, session, {})
+        # The server remembers the latest number of each slot, and a slot has one message on its way at a time.
+        self._posts += 1
+        slot = self._free_slots.pop() if self._free_slots else self._posts
+        headers = {POST_ID: f"{slot}.{self._posts}"}
+        try:
+            return await self._post_through_proxy(message, session, headers)
+        except _Unsettled as unsettled:
+            return await self._repeat(message, session, headers, unsettled.failure)
+        finally:
+            self._free_slots.append(slot)
+
+    async def _repeat(
+        self, message: bytes, session: str | None, headers: Mapping[str, str], failure: ConnectionClosed
+    ) -> Answer:
+        log.info("repeating a POST: %s", failure)
+        retry, http1_only = Retry(self._limits), False
+        await retry.wait(failure)
+        while True:
+            # On HTTP/2, httpcore2 misses a refusal that comes before the whole body is sent, as a proxy's 413 does.
+            http1_only = not http1_only and self._network.is_secure
+            try:
+                with anyio.CancelScope(deadline=retry.deadline):
+                    answer = await self._post_through_proxy(message, session, headers, http1_only)
+                    if 200 <= answer.status < 300 or answer.status == 413:
+                        return answer
+                    # An earlier try may have arrived, so failing just this call could leave a turn running.
+                    raise self.target.refused(answer.status, answer.body)
+                await retry.wait(None)
+            except _Unsettled as unsettled:
+                await retry.wait(unsettled.failure)
+
+    async def _post_through_proxy(
+        self, message: bytes, session: str | None, headers: Mapping[str, str], http1_only: bool = False
+    ) -> Answer:
+        try:
+            answer = await self._post(message, session, headers, http1_only)
+        except LinkError as error:
+            raise _Unsettled(error) from error
+        if not answer.from_endpoint and (answer.status in GATEWAY_ERRORS or answer.status in _WRONG_VERSION):
+            raise _Unsettled(self.target.refused(answer.status, answer.body))
+        return answer
+
+    async def _post(
+        self, message: bytes, session: str | None, own: Mapping[str, str], http1_only: bool = False
+    ) -> Answer:
+        headers = self._headers(session, {"content-type": JSON, **own})
+        async with self._request("POST", headers, message, http1_only) as (response, chunks):
+            body = await read_body(chunks, ERROR_BYTES)
+        return Answer(response.status, body, bool(header_values(response, RESUMABLE.encode())))
+
+    @asynccontextmanager
+    async def stream(self, session: str | None, own: Mapping[str, str]) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Open an event stream and give its bytes. A refusal raises `HttpStatusError`."""
+        headers = self._headers(session, {"accept": EVENT_STREAM, **own})
+        async with self._request("GET", headers) as (response, chunks):
+            if response.status != 200:
+                raise self.target.refused(response.status, await read_body(chunks, ERROR_BYTES))
+            if not "".join(header_values(response, b"content-type")).lower().startswith(EVENT_STREAM):
+                raise ConnectionClosed(f"{self.target.place} answered a GET with no {EVENT_STREAM}")
+            yield chunks
+
+    async def delete(self) -> None:
+        """Tell the server that the connection is over, if it can be told quickly."""
+        if self.connection_id is not None:
+            with suppress(ConnectionClosed), anyio.move_on_after(self._limits.flush_timeout):
+                async with self._request("DELETE", self._headers(None, {})) as (_, chunks):
+                    await read_body(chunks, ERROR_BYTES)
+            self.connection_id = None
+
+    async def aclose(self) -> None:
+        with library_logs_hidden():
+            while self._idle:
+                await _close(self._idle.pop())
 
     def _headers(self, session: str | None, own: Mapping[str, str]) -> dict[str, str]:
-        headers = {**self.target.headers, **own}
+        headers = {**self.target.headers, "accept-encoding": "identity", **own}
         if self.connection_id is not None:
             headers[CONNECTION_ID] = self.connection_id
         if session is not None:
@@ -72,109 +174,63 @@ class HttpSession:
 
     @asynccontextmanager
     async def _request(
-        self, client: httpx2.AsyncClient, method: str, headers: dict[str, str], body: bytes | None = None
-    ) -> AsyncIterator[httpx2.Response]:
-        mark = _ours.set(True)
-        try:
-            request = client.build_request(
-                method, self.target.url, headers=headers, content=body, timeout=self._timeout
-            )
-            if request.url.scheme == "https" or client is self.target.http_client:
-                request.extensions["trace"] = repair
-            response = await client.send(request, stream=True)
-            stream = Http2Stream(response)
+        self, method: str, headers: Mapping[str, str], body: bytes | None = None, http1_only: bool = False
+    ) -> AsyncIterator[tuple[httpcore2.Response, AsyncIterator[bytes]]]:
+        """Make a request, and give its response and the response's body."""
+        channel, response, keep = None, None, False
+        with library_logs_hidden():
             try:
-                yield response
+                while response is None:
+                    # A stream gets a new socket, which the server cannot be about to close.
+                    reused = bool(self._idle) and method != "GET" and not http1_only
+                    channel = self._idle.pop() if reused else self._new_channel(http1_only)
+                    if not reused or channel.is_reusable():
+                        response = await _send(channel, method, headers, body, reused)
+                    if response is None:
+                        await _close(channel)
+                self.target.keep_cookies(header_values(response, b"set-cookie"))
+                async with aclosing(response.aiter_stream()) as chunks:
+                    yield response, chunks
+                    keep = method == "POST" and response.status < 300 and await anext(chunks, None) is None
+            except NETWORK_ERRORS as error:
+                raise self._network.failure(error) from error
             finally:
-                if not response.is_closed or method == "GET":
-                    stream.reset()
                 with anyio.CancelScope(shield=True):
-                    await response.aclose()
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.InvalidURL) as error:
-            raise self.target.failed("could not connect to", error) from error
-        except httpx2.ReadTimeout as error:
-            raise self.target.silent(self._limits.silence_timeout) from error
-        except (httpx2.HTTPError, OSError) as error:
-            raise self.target.failed("lost the link to", error) from error
-        finally:
-            _ours.reset(mark)
+                    if response is not None:
+                        await response.aclose()
+                    if channel is not None and keep and not http1_only and len(self._idle) < _MOST_IDLE:
+                        self._idle.append(channel)
+                    elif channel is not None:
+                        await _close(channel)
 
-    async def _post_express(self, express: Express, headers: dict[str, str], message: bytes) -> Answer:
-        try:
-            response, body = await express.post({"user-agent": self._client.headers["user-agent"], **headers}, message)
-        except TimeoutError as error:
-            raise self.target.silent(self._limits.silence_timeout) from error
-        except (OSError, anyio.BrokenResourceError, zttp.ProtocolError) as error:
-            raise self.target.failed("lost the link to", error) from error
-        cookies = [value.decode("latin-1") for name, value in response.headers if name.lower() == b"set-cookie"]
-        self.target.keep_cookies(cookies)
-        return Answer(response.status_code, body)
-
-    async def post(self, message: bytes, session: str | None = None) -> Answer:
-        headers = self._headers(session, {"content-type": JSON})
-        if self._express is not None and self.connection_id is not None and len(message) < MOST_BYTES:
-            return await self._post_express(self._express, headers, message)
-        async with self._request(self._client, "POST", headers, message) as response:
-            most = self._limits.max_message_bytes if response.is_success else _ERROR_BYTES
-            body = await _read(response, most)
-            if response.is_success and len(body) > most:
-                raise ConnectionClosed(f"{self.target.place} sent a body over Limits.max_message_bytes ({most})")
-            return Answer(response.status_code, body, response.headers.get(CONNECTION_ID))
-
-    @asynccontextmanager
-    async def stream(self, session: str | None) -> AsyncIterator[AsyncIterator[bytes]]:
-        """Open an event stream and give its bytes. A refusal raises `HttpStatusError`."""
-        client = self._client_with_room()
-        self._streams[client] += 1
-        headers = self._headers(session, {"accept": EVENT_STREAM, "accept-encoding": "identity"})
-        try:
-            async with self._request(client, "GET", headers) as response:
-                if response.status_code != 200:
-                    raise self.target.refused(response.status_code, await _read(response, _ERROR_BYTES))
-                if not response.headers.get("content-type", "").lower().startswith(EVENT_STREAM):
-                    raise ConnectionClosed(f"{self.target.place} answered a GET with no {EVENT_STREAM}")
-                chunks: Any = response.aiter_bytes()
-                try:
-                    yield chunks
-                finally:
-                    with anyio.CancelScope(shield=True):
-                        await chunks.aclose()
-        finally:
-            self._streams[client] -= 1
-
-    def _client_with_room(self) -> httpx2.AsyncClient:
-        for client, count in self._streams.items():
-            if count < _STREAMS_A_CLIENT or client is self.target.http_client:
-                return client
-        client = self._new_client()
-        self._streams[client] = 0
-        return client
-
-    async def delete(self) -> None:
-        """Tell the server that the connection is over, if it can be told quickly."""
-        if self.connection_id is not None:
-            with suppress(ConnectionClosed), anyio.move_on_after(self._limits.flush_timeout):
-                async with self._request(self._client, "DELETE", self._headers(None, {})) as response:
-                    await _read(response, _ERROR_BYTES)
-            self.connection_id = None
-
-    async def aclose(self) -> None:
-        if self._express is not None:
-            await self._express.aclose()
-        for client in self._streams:
-            if client is not self.target.http_client:
-                await client.aclose()
+    def _new_channel(self, http1_only: bool) -> Channel:
+        if (client := self.target.http_client) is not None:
+            # Until `initialize` is answered, the version that this client speaks is not known.
+            return CallersChannel(self._network, client, unshared=self._http2 or self.connection_id is None)
+        http2 = self._http2 and not http1_only
+        return OwnChannel(self._network, http1=self._network.is_secure or not http2, http2=http2)
 
 
-async def _read(response: httpx2.Response, most: int) -> bytes:
-    """The body, or a little more than `most` bytes of it."""
-    body = bytearray()
-    chunks: Any = response.aiter_bytes()
+class _Unsettled(Exception):
+    """It is not known whether a POST arrived."""
+
+    def __init__(self, failure: ConnectionClosed) -> None:
+        self.failure = failure
+
+
+async def _send(
+    channel: Channel, method: str, headers: Mapping[str, str], body: bytes | None, reused: bool
+) -> httpcore2.Response | None:
+    """None if the server closed a used socket without having read the request."""
+    channel.requests += 1
     try:
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > most:
-                break
-    finally:
-        await chunks.aclose()
-    return bytes(body)
+        return await channel.send(method, headers, body)
+    except httpcore2.ConnectionNotAvailable:
+        if reused:
+            return None
+        raise
+
+
+async def _close(channel: Channel) -> None:
+    with anyio.CancelScope(shield=True), suppress(*NETWORK_ERRORS, anyio.BrokenResourceError):
+        await channel.aclose()

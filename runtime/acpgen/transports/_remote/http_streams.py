@@ -1,59 +1,76 @@
-"""Which event streams an HTTP client keeps open, and reading them."""
+"""Which event streams an HTTP client keeps open."""
 
+import math
 from collections.abc import Awaitable, Callable, Sequence
-from time import monotonic
 
 import anyio
 
 from acpgen.rpc.errors import ConnectionClosed, LimitError
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log
-from acpgen.transports._remote.events import read_events
+from acpgen.transports._remote.event_reader import EventReader, StreamEnded
 from acpgen.transports._remote.http_session import HttpSession
-from acpgen.transports._remote.remote_client import HttpStatusError
+from acpgen.transports._remote.target import HttpStatusError
+from acpgen.transports.http_wire import ReadMode
+
+Take = Callable[[Sequence[bytes], str | None], Awaitable[None]]
+"""Delivers the messages of a session's stream, or of the connection's, and returns when there is room for more."""
 
 _TOGETHER = 0.5
 """Streams that end for one cause do so within about this many seconds of each other."""
 
 
-class _Stream:
-    def __init__(self, *, wanted: bool, parent: str | None = None, retry_after: float = 0.0) -> None:
-        self.wanted = wanted
+class _SessionStream:
+    def __init__(self, http: HttpSession, limits: Limits, session: str, take: Take) -> None:
+        self.session = session
+        self.reader = EventReader(http, limits, session, self._deliver)
+        self.exists = False
         """False until the session is known to exist, and again once it has ended."""
-        self.parent = parent
-        self.retry_after = retry_after
-        """A stream that is lost sooner than this is opened again only on its session's next use."""
-        self.opened = False
+        self.parent: str | None = None
+        self.released = False
+        """True when the session has ended and has no open call. The stream is then closed once it is quiet."""
         self.refusal: HttpStatusError | None = None
-        self.answered = anyio.Event()
+        self.reading = anyio.CancelScope()
         self.ended = anyio.Event()
         self.gone = anyio.Event()
-        self.scope = anyio.CancelScope()
+        self._take, self._linger = take, limits.flush_timeout
+        self._delivering = False
+
+    def set_released(self, released: bool) -> None:
+        self.released = released
+        lingering = released and not self._delivering
+        self.reading.deadline = anyio.current_time() + self._linger if lingering else math.inf
+
+    async def _deliver(self, messages: Sequence[bytes]) -> None:
+        # Time spent waiting for our own handlers is not silence from the server.
+        self._delivering = True
+        if self.released:
+            self.set_released(True)
+        await self._take(messages, self.session)
+        self._delivering = False
+        if self.released:
+            self.set_released(True)
 
 
 class SessionStreams:
+    """A stream that is lost ends the whole connection, so that the rest of a turn cannot land in a later one."""
+
     def __init__(
-        self,
-        http: HttpSession,
-        limits: Limits,
-        start: Callable[[Callable[[], Awaitable[None]]], None],
-        take: Callable[[Sequence[bytes], str | None], Awaitable[None]],
-        on_lost: Callable[[str, str], None],
+        self, http: HttpSession, limits: Limits, start: Callable[[Callable[[], Awaitable[None]]], None], take: Take
     ) -> None:
         self._http = http
         self._limits = limits
         self._start = start
         self._take = take
-        self._on_lost = on_lost
-        self._streams: dict[str, _Stream] = {}
+        self._streams: dict[str, _SessionStream] = {}
+        self._closing: dict[str, _SessionStream] = {}
         self._connection_lost = False
-        self.vital = False
-        """Whether a turn can outlive its call, as from v2 on. Then only the connection's end can report its loss."""
 
     async def follow_connection(self) -> None:
-        """Read the connection's stream. Its end is the connection's (HTTP-7)."""
+        """Read the connection's own stream. When that ends, so does the connection."""
         try:
-            raise await self._read(None, _Stream(wanted=True))
+            ending = await EventReader(self._http, self._limits, None, lambda events: self._take(events, None)).read()
+            raise ConnectionClosed(str(ending))
         except ConnectionClosed:
             # What the server wrote to the other streams before it went is still delivered.
             self._connection_lost = True
@@ -62,114 +79,122 @@ class SessionStreams:
                     await stream.ended.wait()
             raise
 
-    async def await_verdict(self, patience: float | None) -> None:
-        """Give the connection's stream time to end. If it does, the transport's end is what interrupts this."""
+    async def wait_if_ending(self, patience: float | None = None) -> None:
+        """Give the connection's stream time to end. If it does, this never returns, and its cause is reported."""
         await anyio.sleep(patience or _TOGETHER)
         if self._connection_lost:
             await anyio.sleep_forever()
 
     async def open(self, session: str) -> None:
         """Return once a request about the session can be sent. Raises `LimitError` or `HttpStatusError` if not."""
-        stream = self._streams.get(session) or self._add(session, _Stream(wanted=False))
-        if stream.opened and stream.ended.is_set():
+        while True:
+            stream = self._keep(session)
+            if not stream.reader.answered.is_set():
+                await stream.reader.answered.wait()
+            if stream.refusal is None and not stream.ended.is_set():
+                return
             await stream.gone.wait()
-            return await self.open(session)
-        if not stream.answered.is_set():
-            await stream.answered.wait()
-        # A server that answers 404 may know the session after the request (HTTP-D1).
-        if stream.refusal is not None and stream.refusal.status != 404:
-            raise stream.refusal
-        return None
+            if stream.refusal is None:
+                continue
+            if stream.refusal.status == 404:
+                return  # Some servers know a session only after it is loaded.
+            released = [each for each in self._streams.values() if each.released]
+            if stream.refusal.status != 429 or not (released or self._closing):
+                raise stream.refusal
+            # The server's limit on streams counts those of ended sessions too.
+            for each in released:
+                self._close(each)
+            for each in list(self._closing.values()):
+                await each.gone.wait()
 
     def follow(self, session: str, parent: str | None = None) -> None:
         """Listen to a session that exists, without waiting for its stream."""
-        if (stream := self._streams.pop(session, None)) is not None:
-            stream.wanted, self._streams[session] = True, stream
-            return
         try:
-            self._add(session, _Stream(wanted=True, parent=parent))
+            stream = self._keep(session, parent)
         except LimitError as error:
-            log.warning("not listening to a session: %s", error)
+            log.warning("not listening to a session until it is used: %s", error)
+        else:
+            stream.exists = True
 
-    def settle(self, session: str, *, alive: bool) -> None:
-        """Note that a request about a session has succeeded."""
-        if alive:
-            self.follow(session)
-        elif session in self._streams:
-            self._streams[session].wanted = False
+    def note_ended(self, session: str) -> None:
+        if session in self._streams:
+            self._streams[session].exists = False
 
-    def is_wanted(self, session: str) -> bool:
-        return session in self._streams and self._streams[session].wanted
+    def is_ended(self, session: str) -> bool:
+        return session in self._streams and not self._streams[session].exists
 
-    def close(self, session: str) -> None:
-        if (stream := self._streams.pop(session, None)) is not None:
-            stream.scope.cancel()
-            for child in [name for name, other in self._streams.items() if other.parent == session]:
-                self.close(child)
+    def release(self, session: str) -> None:
+        """Close the streams of a session and its children, once their last updates have had time to come."""
+        if (stream := self._streams.get(session)) is not None and not stream.released:
+            stream.set_released(True)
+            for child in [each for each in self._streams.values() if each.parent == session]:
+                child.exists = False
+                self.release(child.session)
 
-    def _add(self, session: str, stream: _Stream) -> _Stream:
-        most = self._limits.max_client_streams
-        if len(self._streams) >= most:
-            # Nothing says when a child is over, so the one announced longest ago makes way.
-            child = next((name for name, other in self._streams.items() if other.parent is not None), None)
-            if child is None:
-                raise LimitError(f"{most} sessions are open on this connection (Limits.max_client_streams)")
-            self._streams.pop(child).scope.cancel()
-        self._streams[session] = stream
-        self._start(lambda: self._follow_session(session, stream))
+    def _keep(self, session: str, parent: str | None = None) -> _SessionStream:
+        """The session's stream, started if need be."""
+        stream = self._streams.get(session)
+        if stream is not None and stream.released and stream.reading.cancel_called:
+            self._close(stream)
+        elif stream is not None:
+            if stream.released:
+                stream.set_released(False)
+            self._streams[session] = self._streams.pop(session)
+            return stream
+        self._make_room()
+        stream = self._streams[session] = _SessionStream(self._http, self._limits, session, self._take)
+        stream.parent, previous = parent, self._closing.get(session)
+        self._start(lambda: self._run(stream, previous))
         return stream
 
-    async def _follow_session(self, session: str, stream: _Stream) -> None:
-        lost: ConnectionClosed | None = None
-        try:
-            with stream.scope:
-                lost = await self._read(session, stream)
-        except ConnectionClosed as error:
-            if not stream.opened:
-                if not isinstance(error, HttpStatusError) or error.status in (401, 403, 410):
-                    raise
-                stream.refusal = error
-            lost = error
-        finally:
-            stream.ended.set()
-        if lost is not None and stream.opened:
-            # If the whole link has gone, calls should fail with that, which the connection's stream will tell.
-            await anyio.sleep(_TOGETHER)
-        if self._streams.get(session) is stream:
-            del self._streams[session]
-            if stream.opened and not self._connection_lost:
-                if self.vital and stream.wanted and stream.parent is None:
-                    raise ConnectionClosed(f"a session's stream was lost, and perhaps updates with it: {lost}")
-                log.warning("a session's event stream was lost, with whatever was on its way")
-                self._on_lost(session, str(lost))
-                if stream.wanted and (now := monotonic()) > stream.retry_after:
-                    # Updates can come between calls too.
-                    retry_after = now + self._limits.keepalive_interval
-                    self._add(session, _Stream(wanted=True, parent=stream.parent, retry_after=retry_after))
-        stream.answered.set()
+    def _make_room(self) -> None:
+        if len(self._streams) < (most := self._limits.max_client_streams):
+            return
+        # Nothing says when a child session is over, so the one that was announced longest ago makes way.
+        streams = self._streams.values()
+        spare = [each for each in streams if each.released] or [each for each in streams if each.parent is not None]
+        if not spare:
+            raise LimitError(f"{most} sessions are open on this connection (Limits.max_client_streams)")
+        self._close(spare[0])
+
+    def _close(self, stream: _SessionStream) -> None:
+        if self._streams.get(stream.session) is stream:
+            self._closing[stream.session] = self._streams.pop(stream.session)
+            stream.released = True
+            stream.reading.cancel()
+
+    async def _run(self, stream: _SessionStream, previous: _SessionStream | None) -> None:
+        if previous is not None:
+            await previous.gone.wait()
+        if (lost := await self._read(stream)) is not None:
+            # If the whole link has gone, the connection's stream says best why. It may also say that the session ended.
+            await self.wait_if_ending()
+            over = stream.released or (stream.parent is not None and isinstance(lost, StreamEnded))
+            if self._http.resumable or not over:
+                raise ConnectionClosed(f"a session's event stream was lost: {lost}") from lost
+        for table in (self._streams, self._closing):
+            if table.get(stream.session) is stream:
+                del table[stream.session]
+        stream.reader.answered.set()
         stream.gone.set()
 
-    async def _read(self, session: str | None, stream: _Stream) -> ConnectionClosed:
-        """Read a stream to its end, and say what that means."""
-        for pause in (0.02, 0.1, 0.5):
-            try:
-                return await self._read_once(session, stream)
-            except HttpStatusError as refusal:
-                # The server may not have noticed yet that we closed this stream a moment ago.
-                if refusal.status != 409:
-                    raise
-            await anyio.sleep(pause)
-        return await self._read_once(session, stream)
-
-    async def _read_once(self, session: str | None, stream: _Stream) -> ConnectionClosed:
-        async with self._http.stream(session) as chunks:
-            stream.opened = True
-            stream.answered.set()
-            try:
-                stopping = await read_events(
-                    chunks, self._limits.max_message_bytes, lambda events: self._take(events, session)
-                )
-            except LimitError as error:
-                raise ConnectionClosed(str(error)) from error
-        ending = "is shutting down" if stopping else "closed the stream"
-        return ConnectionClosed(f"{self._http.target.place} {ending}")
+    async def _read(self, stream: _SessionStream) -> ConnectionClosed | None:
+        """Read a stream until it is closed or refused. If it is lost instead, return why."""
+        try:
+            with stream.reading:
+                return await stream.reader.read()
+            self._close(stream)
+            if self._http.resumable:
+                # This fetches what was on its way, and tells the server to use the connection's stream from now on.
+                await stream.reader.read(ReadMode.FINISH)
+        except HttpStatusError as refusal:
+            if stream.reader.opened:
+                return refusal
+            if refusal.status in (401, 403, 410):
+                raise
+            stream.refusal = refusal
+        except ConnectionClosed as error:
+            return error
+        finally:
+            stream.ended.set()
+        return None

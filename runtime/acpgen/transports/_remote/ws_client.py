@@ -1,30 +1,43 @@
-"""The dialling end of a WebSocket, on the `websockets` library's asyncio or trio client."""
+"""The dialling end of a WebSocket. httpcore2 makes the handshake, and the sans-I/O layer of `websockets` the frames."""
 
-import asyncio
+import hashlib
 import logging
-from collections.abc import Sequence
-from functools import partial
-from time import monotonic
-from typing import TYPE_CHECKING, Any
+import secrets
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, aclosing, suppress
+from typing import TYPE_CHECKING
 
 import anyio
-import websockets.exceptions
-from websockets.frames import CONT, DATA_OPCODES, PING, TEXT, CloseCode, Frame
-from websockets.protocol import OPEN
+import httpcore2
+from websockets.frames import CloseCode, Frame, Opcode
+from websockets.protocol import Protocol, Side, State
 
 from acpgen.rpc.backend import current_backend
 from acpgen.rpc.errors import ConnectionClosed, LimitError
+from acpgen.rpc.framing import frame as frame_line
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Inbox, Transport
-from acpgen.transports._remote.remote_client import Target, printable
+from acpgen.transports._remote.asyncio_network import WRITE_NOW
+from acpgen.transports._remote.network import ERROR_BYTES, NETWORK_ERRORS, Network, header_values, read_body
+from acpgen.transports._remote.target import Target, printable
+from acpgen.transports.http_wire import peek
+from acpgen.transports.log_filter import library_logs_hidden
 from acpgen.transports.pacer import Pacer
-from acpgen.transports.ws_bounds import MAX_UNREAD_PONGS, read_less_at_once
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
 
+_READ_BYTES = 64 * 1024
+_MANY_FRAMES = 1024
+
+_ACCEPT_SUFFIX = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+"""From RFC 6455, section 4.1."""
+
 _quiet = logging.Logger("acpgen.websockets", logging.CRITICAL)
-"""The library logs a traceback when its socket is closed under it. Callers get each failure as `ConnectionClosed`."""
+"""At DEBUG the library logs each frame, with any credentials that its message holds."""
+
+_TEXT, _BINARY, _CONT, _OPEN = Opcode.TEXT, Opcode.BINARY, Opcode.CONT, State.OPEN
 
 
 class WebSocketClient(Transport):
@@ -32,158 +45,150 @@ class WebSocketClient(Transport):
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._socket: Any = None
-        self._inbox: Inbox | None = None
-        self._early: list[bytes] = []
-        """What arrives between the handshake and `receive`."""
-        self._fragments: bytearray | None = None
-        self._paused = self._closing = False
+        self._resources = AsyncExitStack()
+        self._stream: httpcore2.AsyncNetworkStream | None = None
+        self._write_now: Callable[[bytes], bool] | None = None
+        self._control: bytes | None = None
+        """The control frame that is due. Only the latest ping needs an answer, so a flood of them fills no queue."""
+        self._fragments = bytearray()
+        self._is_binary = False
+        self._reads_binary: bool | None = None
+        """Decided by the peer's first message. Some bridges send text in binary frames; others' are ignored."""
         self._pacer = Pacer()
-        self._unread_pongs = 0
-        self._heard_at = monotonic()
+        self._receiving = self._closing = False
 
     def another(self) -> Transport:
         return WebSocketClient(self._target)
 
     async def open(self, limits: Limits, tasks: "TaskGroup") -> None:
-        self._limits, self._tasks = limits, tasks
-        self._on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
-        target = self._target
+        self._limits, self._network = limits, Network(self._target, limits)
+        # A frame may end in a line feed that is not part of its message.
+        self._protocol = Protocol(Side.CLIENT, max_size=limits.max_message_bytes + 1, logger=_quiet)
+        self._backend = current_backend()
+        self._changed = self._backend.condition()
+        self._writing = anyio.Lock(fast_acquire=True)
+        self._waiting_for_room = anyio.CancelScope()
         try:
-            self._socket = await self._dial(target.with_cookies(target.headers))
-            target.keep_cookies(self._socket.response.headers.get_all("set-cookie"))
-            if self._on_asyncio:
-                read_less_at_once(self._socket.transport)
-        except websockets.exceptions.InvalidStatus as refusal:
-            target.keep_cookies(refusal.response.headers.get_all("set-cookie"))
-            raise target.refused(refusal.response.status_code, refusal.response.body) from None
-        except Exception as error:
-            raise target.failed("could not connect to", error) from error
+            with library_logs_hidden(), anyio.fail_after(limits.initialize_timeout):
+                self._stream = await self._shake_hands()
+        except NETWORK_ERRORS as error:
+            raise self._target.failed("could not connect to", error) from error
+        self._write_now = self._stream.get_extra_info(WRITE_NOW)
+        tasks.start_soon(self._write_control_frames)
 
-    async def _dial(self, headers: dict[str, str]) -> Any:
-        library: Any
-        if self._on_asyncio:
-            import websockets.asyncio.client as library
-        else:
-            import websockets.trio.client as library
-        target, limits = self._target, self._limits
-        dialler = library.connect(
-            target.url,
-            additional_headers=headers,
-            logger=_quiet,
-            compression=None,
-            proxy=None if target.is_local else True,
-            open_timeout=limits.initialize_timeout,
-            ping_interval=limits.keepalive_interval,
-            ping_timeout=None,  # A pong can wait behind messages that we are slow to read.
-            close_timeout=limits.flush_timeout,
-            max_size=limits.max_message_bytes,
-            create_connection=partial(self._make_socket, library.ClientConnection),
-            **({"ssl": target.ssl} if target.ssl else {}),
-        )
-        # A redirect would take the caller's headers to a place that the caller did not name.
-        dialler.process_redirect = lambda refusal: refusal
-        return await (dialler if self._on_asyncio else dialler.connect(self._tasks))
-
-    def _make_socket(self, kind: Any, *args: Any, **options: Any) -> Any:
-        """Take data frames as they are parsed: the library's queue would cost a wait and a decode for each."""
-        socket = self._socket = kind(*args, **options)
-        process, connect = socket.process_event, socket.protocol.connect
-
-        def without_host() -> Any:
-            """The library would send the caller's `Host` as well as its own."""
-            request = connect()
-            del request.headers["host"]
-            return request
-
-        if "host" in self._target.headers:
-            socket.protocol.connect = without_host
-
-        def process_event(event: Any) -> None:
-            self._heard_at = monotonic()
-            if type(event) is Frame and event.opcode in DATA_OPCODES:
-                self._on_frame(event)
-                return
-            if self._on_asyncio and type(event) is Frame and event.opcode is PING:
-                self._unread_pongs = self._unread_pongs + 1 if socket.paused else 0
-                if self._unread_pongs > MAX_UNREAD_PONGS:
-                    socket.transport.abort()
-            process(event)
-
-        socket.process_event = process_event
-        return socket
-
-    def _on_frame(self, frame: Frame) -> None:
-        """Binary messages are ignored (WS-1)."""
-        if frame.opcode is TEXT and frame.fin:
-            message = bytes(frame.data)
-        else:
-            if frame.opcode is not CONT:
-                self._fragments = bytearray() if frame.opcode is TEXT else None
-            if self._fragments is None:
-                return
-            self._fragments += frame.data
-            if not frame.fin:
-                return
-            message, self._fragments = bytes(self._fragments), None
-        inbox = self._inbox
-        if inbox is None:
-            self._early.append(message)
-        else:
-            self._pacer.heard()
-            inbox.put_nowait(message)
-        if (inbox is None or inbox.full) and not self._paused and not self._closing:
-            self._paused = True
-            self._socket.recv_messages.pause()
-            if inbox is not None:
-                self._filled.ring()
-
-    async def _resume_with_room(self, inbox: Inbox) -> None:
-        while True:
-            await inbox.wait_for_room()
-            self._resume()
-            await self._filled.wait()
-
-    def _resume(self) -> None:
-        if self._paused:
-            self._paused, self._heard_at = False, monotonic()
-            self._socket.recv_messages.resume()
+    async def _shake_hands(self) -> httpcore2.AsyncNetworkStream:
+        target, key = self._target, b64encode(secrets.token_bytes(16)).decode()
+        own = {"upgrade": "websocket", "connection": "Upgrade", "sec-websocket-key": key, "sec-websocket-version": "13"}
+        request = self._network.request("GET", target.with_cookies({**target.headers, **own}))
+        connection = await self._network.websocket_connection()
+        self._resources.push_async_callback(connection.aclose)
+        response = await connection.handle_async_request(request)
+        target.keep_cookies(header_values(response, b"set-cookie"))
+        if response.status != 101:
+            async with aclosing(response.aiter_stream()) as chunks:
+                raise target.refused(response.status, await read_body(chunks, ERROR_BYTES))
+        proof = b64encode(hashlib.sha1((key + _ACCEPT_SUFFIX).encode(), usedforsecurity=False).digest()).decode()
+        if header_values(response, b"sec-websocket-accept") != [proof]:
+            raise ConnectionClosed(f"could not connect to {target.place}: its answer is not a WebSocket handshake")
+        stream: httpcore2.AsyncNetworkStream = response.extensions["network_stream"]
+        return stream
 
     async def receive(self, inbox: Inbox) -> None:
-        self._inbox = inbox
-        while self._early:
-            early, self._early = self._early, []
-            for message in early:
-                inbox.put_nowait(message)
-        self._filled = current_backend().bell()
-        self._tasks.start_soon(self._resume_with_room, inbox)
-        patience = self._limits.silence_timeout
-        while (left := patience if self._paused else self._heard_at + patience - monotonic()) > 0:
-            with anyio.move_on_after(left):
-                await self._socket.wait_closed()
-                raise self._why_closed()
-        raise self._target.silent(patience)
+        assert self._stream is not None
+        protocol, read, patience = self._protocol, self._stream.read, self._limits.silence_timeout
+        self._receiving = True
+        try:
+            while protocol.close_rcvd is None and protocol.parser_exc is None:
+                if not (data := await read(_READ_BYTES, patience)):
+                    break
+                protocol.receive_data(data)
+                self._note_control_frames()
+                self._pacer.heard()
+                frames = protocol.events_received()
+                for frame in frames:
+                    assert isinstance(frame, Frame)
+                    if (message := self._message_of(frame)) is not None:
+                        inbox.put_nowait(message)
+                if inbox.full and not self._closing:
+                    with anyio.CancelScope() as self._waiting_for_room:
+                        await inbox.wait_for_room()
+                elif len(frames) > _MANY_FRAMES:
+                    await self._backend.pause()
+        except NETWORK_ERRORS as error:
+            raise self._network.failure(error) from error
+        finally:
+            self._receiving = False
+            self._changed.notify_all()
+        raise self._why_closed()
+
+    def _message_of(self, frame: Frame) -> bytes | None:
+        """The message that a frame completes, if any."""
+        opcode = frame.opcode
+        if opcode is _TEXT or opcode is _BINARY:
+            self._is_binary = opcode is _BINARY
+        elif opcode is not _CONT:
+            return None
+        if frame.fin and opcode is not _CONT:
+            message = bytes(frame.data)
+        else:
+            self._fragments += frame.data
+            if not frame.fin:
+                return None
+            message, self._fragments = bytes(self._fragments), bytearray()
+        if self._reads_binary is None and (not self._is_binary or peek(message) is not None):
+            self._reads_binary = self._is_binary
+        return None if self._is_binary and not self._reads_binary else message.removesuffix(b"\n")
 
     def try_send(self, message: bytes) -> bool:
-        socket = self._socket
-        if not self._on_asyncio or socket.paused or socket.protocol.state is not OPEN or not self._pacer.is_lone():
+        if self._write_now is None or self._protocol.state is not _OPEN or not self._pacer.is_lone():
             return False
-        socket.protocol.send_text(message)
-        socket.send_data()
-        return True
+        return not self._writing.locked() and self._write_now(self._frames([message]))
 
     async def send(self, messages: Sequence[bytes]) -> None:
-        protocol = self._socket.protocol
+        if self._protocol.state is not _OPEN:
+            raise self._why_closed()
+        await self._write(self._frames(messages))
+
+    def _frames(self, messages: Sequence[bytes]) -> bytes:
+        """Each ends in a line feed, for servers that pipe frames to an agent's standard input as they are."""
+        for message in messages:
+            self._protocol.send_text(frame_line(message))
+        return b"".join(self._protocol.data_to_send())
+
+    async def _write(self, data: bytes) -> None:
+        assert self._stream is not None
         try:
-            async with self._socket.send_context():
-                for message in messages:
-                    protocol.send_text(message)
-                protocol.writes = [b"".join(protocol.writes)]
-        except websockets.exceptions.ConnectionClosed:
-            raise self._why_closed() from None
+            async with self._writing:
+                await self._stream.write(data)
+        except NETWORK_ERRORS as error:
+            raise self._network.failure(error) from error
+
+    def _note_control_frames(self) -> None:
+        for frame in self._protocol.data_to_send():
+            if frame:
+                self._control = frame
+                self._changed.notify_all()
+
+    async def _write_control_frames(self) -> None:
+        """Send pings, pongs and the close frame, so that reading never waits for a write."""
+        with suppress(ConnectionClosed):
+            while self._control is not None or self._protocol.state is _OPEN:
+                with anyio.move_on_after(self._limits.keepalive_interval):
+                    while self._control is None:
+                        await self._changed.wait()
+                if self._control is None and self._protocol.state is _OPEN:
+                    self._protocol.send_ping(b"")
+                    self._note_control_frames()
+                if (frame := self._control) is not None:
+                    await self._write(frame)
+                    if self._control is frame:
+                        self._control = None
+                        self._changed.notify_all()
+        self._control = None
+        self._changed.notify_all()
 
     def _why_closed(self) -> ConnectionClosed:
-        protocol, place = self._socket.protocol, self._target.place
+        protocol, place = self._protocol, self._target.place
         ours, theirs = protocol.close_sent, protocol.close_rcvd
         if ours is not None and not protocol.close_rcvd_then_sent:
             if ours.code == CloseCode.MESSAGE_TOO_BIG:
@@ -195,17 +200,17 @@ class WebSocketClient(Transport):
         return ConnectionClosed(f"lost the link to {place}")
 
     async def aclose(self) -> None:
-        if (socket := self._socket) is None:
-            return
         self._closing = True
-        self._resume()
-        code = CloseCode.POLICY_VIOLATION if isinstance(self.cause, LimitError) else CloseCode.NORMAL_CLOSURE
         try:
-            with anyio.move_on_after(self._limits.flush_timeout):
-                if socket.protocol.state is OPEN:
-                    await (socket.close(code) if self._on_asyncio else socket.aclose(code))
+            if self._stream is not None:
+                self._waiting_for_room.cancel()
+                if self._protocol.state is _OPEN and self._receiving:
+                    over_limit = isinstance(self.cause, LimitError)
+                    self._protocol.send_close(CloseCode.POLICY_VIOLATION if over_limit else CloseCode.NORMAL_CLOSURE)
+                    self._note_control_frames()
+                with anyio.move_on_after(self._limits.flush_timeout):
+                    while self._receiving or (self._control is not None and self._protocol.close_sent is not None):
+                        await self._changed.wait()
         finally:
-            if not self._on_asyncio:
-                await anyio.aclose_forcefully(socket.stream)
-            elif hasattr(socket, "transport"):  # It has none if TLS failed.
-                socket.transport.abort()
+            with anyio.CancelScope(shield=True), library_logs_hidden():
+                await self._resources.aclose()

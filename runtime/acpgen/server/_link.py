@@ -23,7 +23,7 @@ SHUTTING_DOWN = "the server is shutting down"
 
 
 class Ending(IntEnum):
-    """Why a connection ended, as WebSocket close codes (WS-3)."""
+    """Why a connection ended, as WebSocket close codes."""
 
     NORMAL = 1000
     GOING_AWAY = 1001
@@ -38,7 +38,7 @@ class Link(Transport):
         self.id = connection_id
         self.request = request
         self.limits = limits
-        self.changed = current_backend().bell()
+        self.changed = current_backend().condition()
         self.stopping = False
         """True once shutdown has begun: nothing more comes in, but running work may finish."""
         self.ending: Ending | None = None
@@ -105,7 +105,7 @@ class Link(Transport):
 
     def interrupt(self) -> None:
         """Make everything that waits on this connection look again."""
-        self.changed.ring()
+        self.changed.notify_all()
 
     def check_open(self) -> None:
         if self.ending is not None:
