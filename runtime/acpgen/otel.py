@@ -1,4 +1,4 @@
-"""OpenTelemetry spans for requests, joined across processes by W3C trace context in `_meta` (DEC-8).
+"""OpenTelemetry spans for requests, joined across processes by W3C trace context in `_meta`.
 
 A span holds the method, the outcome's code or exception class, and nothing from a message.
 """
@@ -50,7 +50,7 @@ class _Spans:
                 params = wire | {"_meta": meta | carrier}
             result = await send(name, params)
         except BaseException as error:
-            _end(span, str(error.code) if isinstance(error, RemoteError) else type(error).__name__)
+            _end(span, error.code if isinstance(error, RemoteError) else type(error).__name__)
             raise
         _end(span, None)
         return result
@@ -65,15 +65,19 @@ class _Spans:
         span = self._start(str(request.method) if known else "_OTHER", SpanKind.SERVER, parent)
         # Never detached: the context ends with the request's task, and until then work after the response belongs here.
         context.attach(trace.set_span_in_context(span, parent))
-        return lambda code: _end(span, None if code is None else str(code))
+        return lambda code: _end(span, code)
 
     def _start(self, name: str, kind: SpanKind, parent: context.Context | None) -> Span:
-        return self._tracer.start_span(name, parent, kind, {"rpc.system.name": "jsonrpc", "rpc.method": name})
+        attributes = {"rpc.system.name": "jsonrpc", "jsonrpc.protocol.version": "2.0", "rpc.method": name}
+        return self._tracer.start_span(name, parent, kind, attributes)
 
 
-def _end(span: Span, error: str | None) -> None:
+def _end(span: Span, error: int | str | None) -> None:
+    """`error` is the code of an error response, or the class of a local exception."""
+    if isinstance(error, int):
+        span.set_attribute("rpc.response.status_code", str(error))
     if error is not None:
-        span.set_attribute("error.type", error)
+        span.set_attribute("error.type", str(error))
         span.set_status(StatusCode.ERROR)
     span.end()
 

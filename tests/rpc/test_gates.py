@@ -1,4 +1,4 @@
-"""CAP-1 and CAP-2."""
+"""What a side did not advertise is not sent to it, and not taken by it."""
 
 import pytest
 

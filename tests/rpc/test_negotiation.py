@@ -1,4 +1,4 @@
-"""NEG-1 to NEG-8."""
+"""Agreeing on a protocol version, in both roles."""
 
 import anyio
 import pytest
@@ -168,12 +168,14 @@ async def test_no_common_version_is_a_clear_error(agent, offer):
                 pass
 
 
-async def test_other_errors_are_not_taken_for_a_version_mismatch():
+@pytest.mark.parametrize("repeats", [True, False])
+async def test_an_error_that_the_older_version_does_not_cure_is_the_one_raised(repeats):
     class Locked(PlainV2):
         async def initialize(self, params):
             raise RpcError(-32000, "Sign in")
 
-    async with served(Locked, Plain) as transport:
+    async with served(Locked) as transport, served(Locked) as again:
+        transport.repeats_initialize, transport.another = repeats, lambda: again
         with pytest.raises(RemoteError, match="Sign in"):
             async with negotiate(transport, v2.offer(info=ME), v1.offer()):
                 pass

@@ -106,7 +106,7 @@ def test_end_of_input_fails_calls_but_answers_requests(command):
 
 @pytest.mark.parametrize("work", ["wait", "thread"])
 def test_the_grace_is_bounded(command, work):
-    said, _ = converse([*command, '{"close_grace": 0.2}'], lines(HELLO, prompt(work)))
+    said, _ = converse([*command, '{"close_grace": 0.2, "flush_timeout": 0.2, "cancel_grace": 0.2}'], lines(HELLO, prompt(work)))
     assert said[-1] == (1, -32800)
 
 

@@ -20,7 +20,7 @@ from acpgen.rpc.errors import (
     VersionError,
 )
 from acpgen.rpc.handler import Reply
-from acpgen.rpc.incoming import after_response, raw_params, request_id
+from acpgen.rpc.incoming import after_response, left_out, raw_params, request_id
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.method import Method, Notification, Request
 from acpgen.rpc.opening import Opening
@@ -53,6 +53,7 @@ __all__ = [
     "VersionError",
     "after_response",
     "bindings_of",
+    "left_out",
     "negotiate",
     "raw_params",
     "request_id",

@@ -1,4 +1,4 @@
-"""Version negotiation for both roles (NEG-1 to NEG-8)."""
+"""Version negotiation for both roles."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -10,18 +10,31 @@ from acpgen.rpc import codec
 from acpgen.rpc._responder import check_outgoing
 from acpgen.rpc.connection import Connection
 from acpgen.rpc.envelope import OPENERS, Envelope, body
-from acpgen.rpc.errors import Code, DecodeError, RemoteError, RpcError, UsageError, VersionError, invalid_params
-from acpgen.rpc.gates import Gates, advertise
+from acpgen.rpc.errors import (
+    Code,
+    ConnectionClosed,
+    DecodeError,
+    LimitError,
+    ProtocolError,
+    RemoteError,
+    RpcError,
+    UsageError,
+    VersionError,
+    invalid_params,
+)
+from acpgen.rpc.gates import Gates, advertise, advertised
 from acpgen.rpc.handler import Handler, Offer, Route
 from acpgen.rpc.incoming import request_id
-from acpgen.rpc.method import Bindings, Request
+from acpgen.rpc.log import log
+from acpgen.rpc.method import Bindings, Method, Request
 from acpgen.rpc.selectors import plant, select
 
 _VERSION = "protocolVersion"
+_IN_EVERY_VERSION = {_VERSION, "_meta"}
 
 
 class _Versioned(msgspec.Struct, rename="camel"):
-    """The one member that is read before a decoder is chosen (NEG-1, NEG-5)."""
+    """The one member that is read before a decoder is chosen."""
 
     protocol_version: Annotated[int, msgspec.Meta(ge=0, le=65535)]
 
@@ -31,8 +44,13 @@ def _version_in(raw: Any) -> int:
     return version
 
 
+def _read_object(raw: Any) -> dict[str, Any]:
+    members: dict[str, Any] = codec.decoder(dict[str, Any])(raw)
+    return members
+
+
 def choose_version(requested: int, supported: Iterable[int]) -> int:
-    """NEG-2."""
+    """The highest supported version that is not above the requested one."""
     versions = sorted(supported)
     if fitting := [version for version in versions if version <= requested]:
         return fitting[-1]
@@ -44,7 +62,6 @@ def choose_version(requested: int, supported: Iterable[int]) -> int:
 
 
 def _require_ready(ready: bool) -> None:
-    """NEG-6."""
     if not ready:
         raise RpcError(Code.INVALID_REQUEST, "initialize must succeed before any other request")
 
@@ -64,7 +81,7 @@ class AgentHandshake:
             _require_ready(self._ready and not self._running)
             self._settled = True
             return None
-        if self._running:  # NEG-7
+        if self._running:
             raise RpcError(Code.INVALID_REQUEST, "another initialize is still running")
         if self._settled:
             raise RpcError(Code.INVALID_REQUEST, "initialize cannot be repeated after another request")
@@ -74,17 +91,12 @@ class AgentHandshake:
         connection, raw = self._connection, body(message.params)
         try:
             requested = _version_in(raw)
-            version = choose_version(requested, self._makers)
-            if version > 1 and request_id() is None:  # RPC-2
+            given = _read_object(raw)
+            version = self._choose(requested, message, given)
+            if version > 1 and request_id() is None:
                 raise RpcError(Code.INVALID_REQUEST, "id must not be null")
-            if (agent := self._agents.get(version)) is None:
-                agent = self._agents[version] = self._makers[version]()
-                agent.acp_attach(connection)
-            routes = agent.acp_routes()
-            method, handle = next((route for route in routes if route.method.name == message.method), (None, None))
-            if not isinstance(method, Request) or handle is None:
-                raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
-            params = method.decode_params(raw) if requested == version else _adapt(raw, method, agent.acp_bindings)
+            agent, (method, handle) = self._agent(version), self._route(version, message)
+            params = method.decode_params(raw) if requested == version else _adapt(given, method, agent.acp_bindings)
         except DecodeError as error:
             raise invalid_params(error) from None
         self._running = True
@@ -92,22 +104,44 @@ class AgentHandshake:
             result = await handle(params)
         finally:
             self._running = False
-        result = connection.responder.checked_result(method, result, Gates(codec.to_wire(params)))
+        result = connection.responder.checked_result(method, result, Gates(advertised(params, given)))
         ours: dict[str, Any] = codec.to_wire(result) | {_VERSION: version}
+        routes = agent.acp_routes()
         advertise(ours, (route.method for route in routes))
         connection.outbox.encode(ours)  # A reply that cannot be sent must change nothing.
         connection.route_to(agent.acp_bindings, routes, agent.on_undecodable)
-        connection.set_ready(ours, params)
+        connection.set_ready(ours, params, given)
         self._ready = True
         return ours
+
+    def _choose(self, requested: int, message: Envelope, given: dict[str, Any]) -> int:
+        """Some clients raise the number but still write an older version's params. They get that version."""
+        version = choose_version(requested, self._makers)
+        if given.keys() - _IN_EVERY_VERSION or requested == version:
+            for each in sorted((each for each in self._makers if each <= version), reverse=True):
+                unnamed = codec.extras(body(message.params), self._route(each, message).method.params)
+                if given.keys() - unnamed.keys() - _IN_EVERY_VERSION:
+                    return each
+        return min(self._makers) if requested == version else version
+
+    def _agent(self, version: int) -> Handler[Any]:
+        if (agent := self._agents.get(version)) is None:
+            agent = self._agents[version] = self._makers[version]()
+            agent.acp_attach(self._connection)
+        return agent
+
+    def _route(self, version: int, message: Envelope) -> Route:
+        for route in self._agent(version).acp_routes():
+            if route.method.name == message.method and isinstance(route.method, Request):
+                return route
+        raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
 
 
 _UNVERSIONED: Request[Any, Any] = Request("initialize", msgspec.defstruct("Unread", []), dict)
 
 
-def _adapt(raw: Any, method: Request[Any, Any], bindings: Bindings) -> Any:
-    """Make the best of params that were written for another version (NEG-3, NEG-4)."""
-    given = codec.decoder(dict[str, Any])(raw)
+def _adapt(given: dict[str, Any], method: Method[Any], bindings: Bindings) -> Any:
+    """Make the best of params that were written for another version."""
     wire = {**bindings.stand_ins, **given, _VERSION: bindings.version}
     for source, target, how in bindings.from_newer:
         if target.partition("/")[0] not in given and (found := select(source, given)):
@@ -143,9 +177,13 @@ class ClientHandshake:
         ours = codec.to_wire(params)
         advertise(ours, (route.method for route in client.acp_routes()))
         raw = await connection.exchange(method.name, ours)
+        answer = _read_object(body(raw))
+        if answer.get(_VERSION) in (None, "1") or (type(answer[_VERSION]) is float and answer[_VERSION] == 1):
+            # Only v1 agents leave the number out, or write it in another form.
+            raw = codec.encode(answer | {_VERSION: 1})
         version = _version_in(raw)
         if version == client.acp_bindings.version:
-            connection.set_ready(ours, method.decode_result(raw))
+            connection.set_ready(ours, method.decode_result(raw), answer)
         return version, raw
 
     async def _initialize(self, method: Request[Any, Any], params: Any) -> Any:
@@ -156,7 +194,7 @@ class ClientHandshake:
 
 
 class Reconnect(Exception):
-    """The agent must be asked again on a new connection, with these offers (NEG-5, NEG-8)."""
+    """The agent must be asked again on a new connection, with these offers."""
 
     def __init__(self, offers: Sequence[Offer[Any]]) -> None:
         self.offers = offers
@@ -170,24 +208,34 @@ def newest_first(offers: Iterable[Offer[Any]]) -> list[Offer[Any]]:
 
 
 async def agree_on_version(connection: Connection, offers: Sequence[Offer[Any]]) -> Any:
-    """Ask with each offer in turn, newest first, and return the caller for the one that the agent accepts (NEG-5)."""
+    """Ask with each offer in turn, newest first, and return the caller for the one that the agent accepts.
+
+    An agent that predates a version may refuse it with any error, echo its number in an older answer, or exit.
+    """
     spoken = [_version_of(offer) for offer in offers]
     repeat = False
+    first_error: Exception | None = None
     while True:
         offer, *lower = offers
         caller = offer.client.acp_attach(connection)
         try:
             version, _ = await ClientHandshake(connection, offer.client).ask(offer.method, offer.params)
-        except RemoteError as error:
+        except (RemoteError, ProtocolError, ConnectionClosed) as error:
+            if isinstance(error, RemoteError) and error.code == Code.UNSUPPORTED_VERSION:
+                if first_error is not None:
+                    raise first_error from None  # The version was not what the agent had objected to.
+                supported = [each for each in select("supported", error.data) if type(each) is int]
+                lower = [other for other in lower if not supported or _version_of(other) in supported]
+                if not lower and not repeat:
+                    _no_common_version(connection, supported, spoken)
             if repeat:
                 raise Reconnect(offers) from error
-            supported = select("supported", error.data) if error.code == Code.UNSUPPORTED_VERSION else None
-            if supported is not None:
-                lower = [other for other in lower if not supported or _version_of(other) in supported]
-                if not lower:
-                    _no_common_version(connection, [each for each in supported if type(each) is int], spoken)
-            elif error.code != Code.INVALID_PARAMS or not lower:  # An older agent may not parse newer params.
+            if not lower or isinstance(error.__cause__, LimitError | TimeoutError):
                 raise
+            log.info("asking for an older protocol version, after %s", type(error).__name__)
+            if isinstance(error, ConnectionClosed):
+                raise Reconnect(lower) from error
+            first_error = error
         else:
             if version == _version_of(offer):
                 return caller
@@ -195,7 +243,7 @@ async def agree_on_version(connection: Connection, offers: Sequence[Offer[Any]])
             if not lower:
                 _no_common_version(connection, [version], spoken)
         if not connection.transport.repeats_initialize:
-            raise Reconnect(lower)
+            raise Reconnect(lower) from first_error
         offers, repeat = lower, True
 
 

@@ -20,7 +20,7 @@ from acpgen.rpc.errors import (
     invalid_params,
     lone,
 )
-from acpgen.rpc.gates import Gates, explain
+from acpgen.rpc.gates import Gates, explain, take_out
 from acpgen.rpc.incoming import IncomingRequest, handling
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
@@ -81,7 +81,7 @@ class Responder:
                     known = message.method in self._requests or message.method in OPENERS
                     request.on_answer = Tracing.tracer.handling(message, known=known)
                 with Cancellable(self._backend, self._grace) as request.scope:
-                    route, params = self._accept(message)
+                    route, params = self._accept(message, request)
                     result = self.checked_result(route.method, await route.handle(params), self._peer_gates)
                     self._answer(request, self._outbox.encode(ResultOut(request.id, result)))
                     del result  # It may be large, and the hooks may run for long.
@@ -93,22 +93,27 @@ class Responder:
         if request.batch is not None or request.hooks:
             await self._follow_up(request)
 
-    def _accept(self, message: Envelope) -> tuple[Route, Any]:
+    def _accept(self, message: Envelope, request: IncomingRequest) -> tuple[Route, Any]:
         route = (self.intercept and self.intercept(message)) or self._requests.get(message.method)
         if message.id is None and self._version > 1:
             raise RpcError(Code.INVALID_REQUEST, "id must not be null")
         if route is None:
             raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
         method = route.method
-        gates = self._our_gates if self._our_gates is not None and self._our_gates.shut(method) else None
+        gates = self._our_gates if self._our_gates is not None and self._our_gates.closed(method) else None
         if gates and (gate := gates.unmet(method)):
             raise RpcError(Code.METHOD_NOT_FOUND, f"Method not found: {explain(gate, 'this side')}")
         try:
             params = method.decode_params(body(message.params))
         except DecodeError as error:
             raise invalid_params(error) from None
-        if gates and (gate := gates.unmet(method, params)):
-            raise RpcError(Code.INVALID_PARAMS, f"Invalid params: {explain(gate, 'this side')}")
+        while gates and (gate := gates.unmet(method, params)):
+            if not gate.optional:
+                raise RpcError(Code.INVALID_PARAMS, f"Invalid params: {explain(gate, 'this side')}")
+            log.warning("left an optional part out of a %s request: %s", method.name, explain(gate, "this side"))
+            wire = codec.to_wire(params)
+            request.left_out += tuple(take_out(gate, wire, "this side"))
+            params = method.decode_params(codec.encode(wire))
         return route, params
 
     def checked_result(self, method: Any, result: Any, gates: Gates) -> Any:

@@ -11,6 +11,7 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable
+from logging import DEBUG
 
 import anyio
 from msgspec import UNSET
@@ -24,9 +25,11 @@ from acpgen.rpc.envelope import CANCEL, CancelParams, Envelope, RequestId, Unrea
 from acpgen.rpc.errors import AcpError, ConnectionClosed, DecodeError, LimitError
 from acpgen.rpc.incoming import IncomingNotification, IncomingRequest, handling
 from acpgen.rpc.limits import Limits
-from acpgen.rpc.log import log, log_failure
+from acpgen.rpc.log import log, log_failure, log_message, message_log
 from acpgen.rpc.outbox import Outbox
 from acpgen.rpc.transport import Inbox
+
+_logs = message_log.isEnabledFor
 
 
 class Scheduler(Inbox):
@@ -69,6 +72,8 @@ class Scheduler(Inbox):
     # Arrival
 
     def put_nowait(self, message: bytes) -> None:
+        if _logs(DEBUG):
+            log_message(f"connection {self._outbox.number} received", message)
         try:
             envelope = read_clean(message)
         except Exception:

@@ -7,7 +7,7 @@ import anyio
 
 from acpgen.rpc._negotiation import ClientHandshake, Reconnect, agree_on_version, newest_first
 from acpgen.rpc.connection import Connection
-from acpgen.rpc.errors import VersionError
+from acpgen.rpc.errors import ConnectionClosed, VersionError
 from acpgen.rpc.handler import C, Caller, Handler, Offer
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.opening import Opening
@@ -56,6 +56,7 @@ def negotiate(
 
 async def _negotiate(transport: Transport, offers: tuple[Offer[Any], ...], limits: Limits | None, strict: bool) -> Any:
     remaining = newest_first(offers)
+    cause: BaseException | None = None
     while True:
         connection = Connection(transport, limits=limits, strict=strict)
         transport.bindings = [offer.client.acp_bindings for offer in remaining]
@@ -65,10 +66,14 @@ async def _negotiate(transport: Transport, offers: tuple[Offer[Any], ...], limit
         except BaseException as error:
             with anyio.CancelScope(shield=True):
                 await connection.aclose()
+            if isinstance(error, VersionError) and cause is not None:
+                raise cause from None  # The version was not what the agent had objected to.
             if not isinstance(error, Reconnect):
                 raise
             remaining, cause = list(error.offers), error.__cause__
         if (another := transport.another()) is None:
+            if isinstance(cause, ConnectionClosed):
+                raise cause
             raise VersionError(
                 f"the agent must be asked for protocol version {remaining[0].client.acp_bindings.version} "
                 "on a new connection, and this transport cannot make one"

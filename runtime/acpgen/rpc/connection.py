@@ -17,7 +17,7 @@ from acpgen.rpc.backend import Work, current_backend
 from acpgen.rpc.cancellation import Cancellable
 from acpgen.rpc.envelope import CANCEL, CancelParams, NotificationOut, RequestOut
 from acpgen.rpc.errors import CapabilityError, ConnectionClosed, LimitError, UsageError
-from acpgen.rpc.gates import Gates, explain
+from acpgen.rpc.gates import Gates, advertised, explain
 from acpgen.rpc.incoming import Args
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
@@ -52,6 +52,9 @@ class Connection:
         """On a server, the headers of the request that opened the connection."""
         self.bindings: Bindings | None = None
         self.peer_handshake: Any = None
+        """The peer's half of `initialize`, once that has succeeded."""
+        self.raw_peer_handshake: dict[str, Any] = {}
+        """The same as plain JSON, with any members that the schema lacks."""
         self.gates = Gates({})
         """What the peer advertised."""
         self.error: ConnectionClosed | None = None
@@ -166,7 +169,7 @@ class Connection:
             raise CapabilityError(f"cannot send {method.name}: {explain(gate)}")
         if not own or self.strict:
             return
-        if not self.gates.shut(method) or (method.variant and self.gates.spares_variant(method, params)):
+        if not self.gates.closed(method) or (method.variant and self.gates.allows_variant(method, params)):
             self._allowed.setdefault(method, set()).add(method.variant and type(getattr(params, method.variant, None)))
 
     # Roles
@@ -177,10 +180,10 @@ class Connection:
         self.responder.route_to(bindings.version, routes, on_undecodable)
         self._scheduler.urgent = frozenset([CANCEL, *(route.method.name for route in routes if route.method.urgent)])
 
-    def set_ready(self, ours: dict[str, Any], theirs: Any) -> None:
-        """Record a successful `initialize`: our half as wire JSON, and the peer's half decoded."""
-        self.peer_handshake = theirs
-        self.gates = Gates(codec.to_wire(theirs))
+    def set_ready(self, ours: dict[str, Any], theirs: Any, raw: dict[str, Any]) -> None:
+        """Record a successful `initialize`: our half as wire JSON, and the peer's half decoded and as sent."""
+        self.peer_handshake, self.raw_peer_handshake = theirs, raw
+        self.gates = Gates(advertised(theirs, raw))
         self.responder.set_gates(Gates(ours), self.gates)
         self._allowed.clear()
 

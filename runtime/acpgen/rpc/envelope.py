@@ -1,4 +1,4 @@
-"""The JSON-RPC envelope, in and out (RPC-1 to RPC-5). Params and results stay undecoded here."""
+"""The JSON-RPC envelope, in and out. Params and results stay undecoded here."""
 
 import re
 from codecs import BOM_UTF8
@@ -15,6 +15,7 @@ CANCEL = "$/cancel_request"
 OPENERS = frozenset(["initialize", "proxy/initialize"])
 """Known before any version is, and so before any generated table."""
 _ABSENT = Raw()
+_MEMBERS = {"jsonrpc", "id", "method", "params", "result", "error"}
 
 
 class Envelope(msgspec.Struct, gc=False):
@@ -29,7 +30,7 @@ class Envelope(msgspec.Struct, gc=False):
 
 
 class Unreadable(msgspec.Struct, frozen=True):
-    """What can be told of input that is not a usable message. `reason` quotes none of it (RPC-3)."""
+    """What can be told of input that is not a usable message. `reason` quotes none of it."""
 
     code: Code
     reason: str
@@ -87,7 +88,9 @@ def read(message: bytes) -> Envelope | Unreadable | None:
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
         pass
     else:
-        return envelope if is_sound(envelope) else _diagnose(message)
+        return (
+            envelope if is_sound(envelope) and (envelope.jsonrpc or _is_bare_response(message)) else _diagnose(message)
+        )
     mended = codec.repair_surrogates(message.removeprefix(BOM_UTF8))
     if not mended.strip():
         return None
@@ -98,6 +101,15 @@ def is_sound(envelope: Envelope) -> bool:
     if envelope.method is not UNSET:
         return envelope.jsonrpc is not None
     return envelope.id is not UNSET or bool(envelope.result or envelope.error)
+
+
+def _is_bare_response(message: bytes) -> bool:
+    """Whether JSON with no `jsonrpc` member is a response all the same, and not a log line that has an `id`."""
+    try:
+        names = _read_members(message).keys()
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return False
+    return names <= _MEMBERS and not names.isdisjoint(("result", "error"))
 
 
 def _diagnose(message: bytes) -> Unreadable:
@@ -119,13 +131,17 @@ def _diagnose(message: bytes) -> Unreadable:
         )
     except (msgspec.DecodeError, UnicodeDecodeError):
         broken = refuse(message[:512], message[-512:], "the message is not valid JSON", Code.PARSE_ERROR)
-        # RPC-3 wants a null id here, but a call must still learn that its response was broken (RPC-4).
+        # JSON-RPC wants a null id here, but a call must still learn that its response was broken.
         return broken if broken.kind == "response" else Unreadable(broken.code, broken.reason)
     try:
         request_id, fault = _read_id(members.get("id", b"null")), None
     except (msgspec.DecodeError, UnicodeDecodeError):
         request_id, fault = None, "id must be a string or an integer"
+    if "jsonrpc" not in members and not members.keys() <= _MEMBERS:
+        request_id = None  # It is probably a log line, whose id is not the id of a call.
     if "method" not in members and members.keys() & {"id", "result", "error"}:
+        if "jsonrpc" not in members and not _is_bare_response(message):
+            return Unreadable(Code.INVALID_REQUEST, "the line is JSON, but not a JSON-RPC message", kind="notification")
         return Unreadable(Code.INVALID_REQUEST, fault or 'jsonrpc must be "2.0"', request_id, "response")
     return Unreadable(Code.INVALID_REQUEST, fault or 'a call needs jsonrpc "2.0" and a string method', request_id)
 
@@ -153,5 +169,5 @@ def refuse(head: bytes, tail: bytes, reason: str, code: Code = Code.INVALID_REQU
 
 
 def body(raw: Raw) -> Raw | bytes:
-    """Params or a result, with absent and null read as an empty object (RPC-6)."""
+    """Params or a result, with absent and null read as an empty object."""
     return raw if len(raw) > 4 or (raw and bytes(raw) != b"null") else b"{}"

@@ -1,4 +1,4 @@
-"""One message a line (RPC-12). No I/O here; each byte is scanned once, and copied at most twice."""
+"""One message a line. No I/O here; each byte is scanned once, and copied at most twice."""
 
 from collections.abc import Callable, Sequence
 

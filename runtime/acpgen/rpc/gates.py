@@ -1,12 +1,22 @@
-"""Capability gates, applied from the generated tables."""
+"""Capability gates, applied from the generated tables. What a side did not advertise, it does not support."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from acpgen.rpc import codec
 from acpgen.rpc.log import log
 from acpgen.rpc.method import Gate, Method, Request
-from acpgen.rpc.selectors import plant, select
+from acpgen.rpc.selectors import clue, plant, select
+
+
+class LeftOut(NamedTuple):
+    """An optional extra that was taken out of a request, because this side did not advertise it."""
+
+    member: str
+    """The wire name of the member that held it, such as `mcpServers`."""
+    value: Any
+    """The extra as plain JSON. It can hold credentials."""
+    reason: str
 
 
 class Gates:
@@ -14,46 +24,64 @@ class Gates:
 
     def __init__(self, advertised: dict[str, Any]) -> None:
         self._advertised = advertised
-        self._shut: dict[Method[Any], Sequence[Gate]] = {}
+        self._closed: dict[Method[Any], Sequence[tuple[Gate, bytes]]] = {}
 
-    def shut(self, method: Method[Any]) -> Sequence[Gate]:
-        """The gates that can stop some message of this method."""
+    def closed(self, method: Method[Any]) -> Sequence[tuple[Gate, bytes]]:
+        """The gates that can stop some message of this method, each with text that such a message must contain."""
         if not method.gates:
             return ()
-        if (shut := self._shut.get(method)) is None:
-            shut = self._shut[method] = [gate for gate in method.gates if "$" in gate.needs or not self._has(gate)]
-        return shut
+        if (closed := self._closed.get(method)) is None:
+            gates = [gate for gate in method.gates if "$" in gate.needs or not self._has(gate)]
+            closed = self._closed[method] = [(gate, clue(gate.when) if gate.when else b"") for gate in gates]
+        return closed
 
     def unmet(self, method: Method[Any], params: Any = None) -> Gate | None:
         """The gate that stops this message or, without params, the method as a whole."""
-        if not (shut := self.shut(method)):
+        if not (closed := self.closed(method)):
             return None
-        wire = None if params is None else codec.to_wire(params)
-        for gate in shut:
-            if (gate.when is None or select(gate.when, wire)) and not self._has(gate, wire):
-                return gate
+        encoded = b"null" if params is None else codec.encode(params)
+        for gate, text in closed:
+            if text in encoded:
+                wire: Any = codec.decoder(Any)(encoded)
+                if (gate.when is None or select(gate.when, wire)) and not self._has(gate, wire):
+                    return gate
         return None
 
-    def spares_variant(self, method: Method[Any], params: Any) -> bool:
+    def allows_variant(self, method: Method[Any], params: Any) -> bool:
         """Whether every message of the same variant as `params` passes."""
         wire = codec.to_wire(params)
         return not any(
-            gate.when is None or select("/".join(gate.when.split("/")[:2]), wire) for gate in self.shut(method)
+            gate.when is None or select("/".join(gate.when.split("/")[:2]), wire) for gate, _ in self.closed(method)
         )
 
     def withhold(self, method: Request[Any, Any], result: Any) -> Any:
         """The result without the list items that the peer cannot take. To fail the call would serve nobody."""
         for gate in method.result_gates:
-            if gate.when and not self._has(gate):
+            if gate.when and not self._has(gate) and clue(gate.when) in codec.encode(result):
                 wire = codec.to_wire(result)
-                if barred := select(gate.when, wire):
-                    key = gate.when.partition("/")[0]
+                if take_out(gate, wire, "the peer"):
                     log.warning("left an item out of a %s result: %s", method.name, explain(gate))
-                    result = wire | {key: [item for item in wire[key] if item not in barred]}
+                    result = wire
         return result
 
     def _has(self, gate: Gate, message: dict[str, Any] | None = None) -> bool:
         return bool(select(gate.needs, self._advertised, message))
+
+
+def take_out(gate: Gate, wire: dict[str, Any], who: str) -> list[LeftOut]:
+    """Remove from a message the list items, or the whole member, that a gate applies to."""
+    assert gate.when is not None
+    member = gate.when.partition("/")[0]
+    value = wire.get(member)
+    kept: list[Any] = []
+    taken: list[Any] = []
+    for item in value if isinstance(value, list) else [value]:
+        (taken if select(gate.when, {member: item}) else kept).append(item)
+    if taken and isinstance(value, list):
+        wire[member] = kept
+    elif taken:
+        del wire[member]
+    return [LeftOut(member, item, explain(gate, who)) for item in taken]
 
 
 def explain(gate: Gate, who: str = "the peer") -> str:
@@ -61,6 +89,19 @@ def explain(gate: Gate, who: str = "the peer") -> str:
         return f"{gate.text}, which {who} did not advertise"
     subject = "it" if gate.when is None else gate.when.replace("/", ".")
     return f"{subject} needs {gate.needs.replace('/', '.')}, which {who} did not advertise"
+
+
+def advertised(decoded: Any, raw: Any) -> dict[str, Any]:
+    """The peer's half of `initialize` as wire JSON, with the capabilities that our types do not name put back."""
+    wire: dict[str, Any] = codec.to_wire(decoded)
+    pairs = [(wire, raw)]
+    for known, sent in pairs:
+        for name, value in sent.items():
+            if name not in known and (value is True or isinstance(value, dict)):
+                known[name] = value if value is True else {}
+            if isinstance(value, dict) and isinstance(known.get(name), dict):
+                pairs.append((known[name], value))
+    return wire
 
 
 def advertise(handshake: dict[str, Any], handled: Iterable[Method[Any]]) -> None:

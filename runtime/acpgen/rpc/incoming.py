@@ -12,6 +12,7 @@ from acpgen.rpc._calls import Call
 from acpgen.rpc.cancellation import Cancellable
 from acpgen.rpc.envelope import Envelope, RequestId, Unreadable, body
 from acpgen.rpc.errors import UsageError
+from acpgen.rpc.gates import LeftOut
 from acpgen.rpc.outbox import Batch
 
 Args = TypeVarTuple("Args")
@@ -41,6 +42,7 @@ class IncomingRequest(msgspec.Struct, eq=False):
     """What holds its response, if that could not be written at once."""
     hooks: list[Callable[[], Awaitable[object]]] | None = None
     on_answer: Callable[[int | None], None] | None = None
+    left_out: tuple[LeftOut, ...] = ()
     wakes: list[Call] | None = None
     """Calls whose responses came after it, and wait for it to start."""
 
@@ -59,6 +61,11 @@ def raw_params() -> Any:
 def request_id() -> RequestId:
     """Inside a request's handler: the id of that request."""
     return _open_request("request_id").id
+
+
+def left_out() -> tuple[LeftOut, ...]:
+    """Inside a request's handler: the optional extras taken out of its params, such as an undeclared MCP server."""
+    return _open_request("left_out").left_out
 
 
 def after_response(hook: Callable[[*Args], Awaitable[object]], *args: *Args) -> None:

@@ -36,6 +36,9 @@ class Gate(msgspec.Struct, frozen=True):
     text: str = ""
     """The rule in English, such as "a prompt with an image needs the agent capability promptCapabilities.image"."""
 
+    optional: bool = False
+    """Whether a request is still useful without what `when` selects. If so, its receiver takes that out and goes on."""
+
 
 class Method(Generic[P]):
     """What requests and notifications share. An extension gives only a name and types."""

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable
 from copy import copy
+from itertools import count
+from logging import DEBUG
 from typing import NoReturn
 
 from acpgen.rpc import codec
 from acpgen.rpc.backend import Backend, current_backend
 from acpgen.rpc.errors import ConnectionClosed, LimitError
 from acpgen.rpc.limits import Limits
+from acpgen.rpc.log import log_message, message_log
 from acpgen.rpc.transport import Transport
 
 _encode = codec.ENCODER.encode
+_logs = message_log.isEnabledFor
+_numbers = count(1)
 
 
 class Batch:
@@ -31,6 +36,8 @@ class Outbox:
     """
 
     def __init__(self, transport: Transport, limits: Limits, backend: Backend | None = None) -> None:
+        self.number = next(_numbers)
+        """Tells the connections of one process apart in the log."""
         self._transport = transport
         self._try_send: Callable[[bytes], bool] = transport.try_send
         self._max_count = 0 if transport.write_through else limits.max_outgoing
@@ -60,6 +67,8 @@ class Outbox:
 
     def post(self, message: bytes) -> Batch | None:
         """Send or queue a message. If a batch is returned, the sender should `wait` for it."""
+        if _logs(DEBUG):
+            log_message(f"connection {self.number} sent", message)
         if self.idle:
             if self._try_send(message):
                 return None

@@ -1,7 +1,10 @@
 """Paths through wire JSON, in which generated tables state facts. `Gate` gives the syntax."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
+
+from acpgen.rpc import codec
 
 
 def select(selector: str, root: Any, variables: Mapping[str, Any] | None = None) -> list[Any]:
@@ -20,6 +23,15 @@ def select(selector: str, root: Any, variables: Mapping[str, Any] | None = None)
         elif variables is not None:
             nodes = [node for node in objects if node.get(key) == variables.get(wanted[1:])]
     return [node for node in nodes if node is not None and node is not False]
+
+
+@cache
+def clue(selector: str) -> bytes:
+    """Text that is in the encoded form of any message that `selector` holds for. Searching is quicker than parsing."""
+    key, is_filter, wanted = selector.rpartition("/")[2].partition("=")
+    if key.endswith("!") or wanted.startswith("$"):
+        return b""
+    return codec.encode(wanted if is_filter else key)
 
 
 def plant(root: dict[str, Any], path: str, value: Any) -> None:

@@ -20,7 +20,7 @@ class Inbox(ABC):
 
     @abstractmethod
     def put_nowait(self, message: bytes) -> None:
-        """Take one whole message, valid or not. This never raises."""
+        """Take one whole message, valid or not. This never raises, and may be called from an event loop callback."""
 
     @abstractmethod
     def put_oversize(self, head: bytes, tail: bytes) -> None:
@@ -48,7 +48,7 @@ class Transport(ABC):
     """Whether a sender waits until its message is written. Otherwise it waits only while the queue is full."""
 
     repeats_initialize = True
-    """Whether `initialize` can be sent again on the same connection (NEG-8)."""
+    """Whether `initialize` can be sent again on the same connection."""
 
     carries_agent = True
     """False if only a client can use this end."""
@@ -85,5 +85,5 @@ class Transport(ABC):
         """Release everything, in bounded time. `receive` may still be running, and is cancelled afterwards."""
 
     def another(self) -> "Transport | None":
-        """A new, unopened transport to the same peer, if there can be one (NEG-5)."""
+        """A new, unopened transport to the same peer, if there can be one."""
         return None

@@ -21,7 +21,7 @@ from acpgen.rpc.transport import Inbox
 
 CAN_POLL = sys.platform != "win32"
 _CHUNK = 1 << 16
-_LAST_WORDS = _HANG_UP_CHECK = 0.25
+_LAST_OUTPUT = _HANG_UP_CHECK = 0.25
 
 
 class Descriptor:
@@ -63,10 +63,14 @@ class Descriptor:
                 if self._finishing:
                     self.finish()
                 while not ended:
-                    if self.polled:
+                    if not self.polled:
+                        take(await self._in_thread(os.read, _CHUNK))
+                    elif inbox is not None:
                         await current_backend().while_readable(self.fd, read_ready)
                     else:
-                        take(await self._in_thread(os.read, _CHUNK))
+                        # These lines may go to users' code, which expects to run in a task and not in a callback.
+                        await anyio.wait_readable(self.fd)
+                        read_ready()
                     while inbox is not None and inbox.full and not ended and not self._writer_gone():
                         with anyio.move_on_after(_HANG_UP_CHECK):
                             await inbox.wait_for_room()
@@ -91,7 +95,7 @@ class Descriptor:
         """Make `read_lines` return soon with all that is already written, even if the other end stays open."""
         self._finishing = True
         if self._scope is not None:
-            self._scope.deadline = anyio.current_time() + _LAST_WORDS
+            self._scope.deadline = anyio.current_time() + _LAST_OUTPUT
 
     async def write(self, data: memoryview) -> None:
         if not self._closing:

@@ -1,16 +1,23 @@
 """What differs between operating systems in starting a child process and in stopping all that it started."""
 
+import atexit
 import os
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import anyio
 
 from acpgen.rpc.errors import ProcessError
+
+if TYPE_CHECKING:
+    from anyio.abc import Process
 
 WINDOWS = sys.platform == "win32"
 
@@ -19,13 +26,35 @@ _SAFE_WINDOWS = (
     *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATH", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
     *("PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE", "WINDIR"),
 )
+_NETWORK = {
+    *("ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "WS_PROXY", "WSS_PROXY", "GRPC_PROXY", "NO_GRPC_PROXY"),
+    *("NODE_USE_ENV_PROXY", "NPM_CONFIG_PROXY", "NPM_CONFIG_HTTPS_PROXY", "NPM_CONFIG_NOPROXY"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NIX_SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE"),
+    *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "NPM_CONFIG_CAFILE", "DENO_CERT", "DENO_TLS_CA_STORE"),
+    *("GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "CARGO_HTTP_CAINFO", "PIP_CERT"),
+    *("UV_NATIVE_TLS", "CODEX_CA_CERTIFICATE"),
+}
+"""Proxies and trusted certificates, without which a child may not reach the network. Programs read either case."""
+
+_EXIT_GRACE = 1.0
 
 
 def child_environment(extra: Mapping[str, str] | None = None, *, inherit: bool = False) -> dict[str, str]:
-    """The variables that any program needs and that hold no secrets, or all of them, and then `extra`."""
-    names = os.environ if inherit else _SAFE_WINDOWS if WINDOWS else _SAFE_POSIX
-    base = {name: os.environ[name] for name in names if name in os.environ}
-    return base | {name.upper() if WINDOWS else name: value for name, value in (extra or {}).items()}
+    """The variables that any program needs to run and to reach the network, or all of them, and then `extra`."""
+    given = {name.upper() if WINDOWS else name: value for name, value in (extra or {}).items()}
+    safe = _SAFE_WINDOWS if WINDOWS else _SAFE_POSIX
+    # An inherited https_proxy would override a given HTTPS_PROXY.
+    network = _NETWORK - {name.upper() for name in given}
+    return {name: os.environ[name] for name in os.environ if inherit or name in safe or name.upper() in network} | given
+
+
+def split_command(line: str) -> list[str]:
+    """The words of a command line. On Windows only double quotes group words, and a backslash is plain text."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if WINDOWS:
+        lexer.escape, lexer.quotes = "", '"'
+    return list(lexer)
 
 
 def resolve_command(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
@@ -48,15 +77,40 @@ def resolve_command(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
 
 
 class ProcessTree:
-    """A child that leads its own process group, and its descendants."""
+    """A child that leads its own process group, and its descendants. If it is never stopped, it ends when we exit."""
 
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
+    def __init__(self, process: "Process | int") -> None:
+        self._process = process
+        self._pid = process if isinstance(process, int) else process.pid
         self._strays: dict[int, int] = {}
+        _unstopped.add(self)
+
+    async def stop(self, grace: float, ended: Callable[[], Awaitable[object]] | None = None) -> bool:
+        """Ask every process to stop, wait up to `grace` for the leader and then for `ended`, and kill what is left.
+
+        Returns whether the leader had to be killed. If this is cancelled, it kills at once.
+        """
+        process = self._process
+        assert not isinstance(process, int)
+        try:
+            self.survey()
+            self.signal(kill=False)
+            with anyio.move_on_after(grace):
+                await process.wait()
+                if ended is not None:
+                    await ended()
+        finally:
+            if killed := process.returncode is None:
+                self.survey()
+            self.signal(kill=True)
+        await process.wait()
+        return killed
 
     def survey(self) -> None:
         """On Linux, note the descendants that have left the group, while their parents still show whose they are."""
-        table = {int(path.name): fields for path in Path("/proc").glob("[0-9]*") if (fields := _status(path.name))}
+        if sys.platform != "linux":
+            return
+        table = {int(name): fields for name in os.listdir("/proc") if name.isdigit() and (fields := _status(name))}
         children: dict[int, list[int]] = {}
         for pid, fields in table.items():
             children.setdefault(fields.parent, []).append(pid)
@@ -68,6 +122,8 @@ class ProcessTree:
         self._strays = {pid: table[pid].birth for pid in family if table[pid].group != self._pid}
 
     def signal(self, *, kill: bool) -> None:
+        if kill:
+            _unstopped.discard(self)
         if sys.platform == "win32":
             subprocess.run(["taskkill", "/T", *(["/F"] if kill else []), "/PID", str(self._pid)], capture_output=True)
             return
@@ -78,6 +134,32 @@ class ProcessTree:
             if (fields := _status(pid)) and fields.birth == birth:
                 with suppress(ProcessLookupError, PermissionError):
                     os.kill(pid, number)
+
+    def is_running(self) -> bool:
+        """Whether the leader is a live child of this very process. This needs no event loop."""
+        if sys.platform == "win32":
+            return not isinstance(self._process, int) and self._process.returncode is None
+        try:
+            return os.waitpid(self._pid, os.WNOHANG) == (0, 0)
+        except ChildProcessError:
+            return False
+
+
+_unstopped: set[ProcessTree] = set()
+
+
+@atexit.register
+def _stop_at_exit() -> None:
+    """End the children of event loops that were never shut down, such as a notebook's or a daemon thread's."""
+    trees = [tree for tree in [*_unstopped] if tree.is_running()]
+    for tree in trees:
+        tree.survey()
+        tree.signal(kill=False)
+    deadline = time.monotonic() + _EXIT_GRACE
+    while time.monotonic() < deadline and any(tree.is_running() for tree in trees):
+        time.sleep(0.01)
+    for tree in trees:
+        tree.signal(kill=True)
 
 
 class _Status(NamedTuple):

@@ -1,10 +1,11 @@
-"""An agent as a child process, from its start to the end of everything it started (RPC-13)."""
+"""An agent as a child process, from its start to the end of everything it started."""
 
 import os
 import signal
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from logging import DEBUG
 from typing import TYPE_CHECKING
 
 import anyio
@@ -91,19 +92,19 @@ class ChildProcess(Pipes):
             ours.pop_all()
             self._adopt(from_child, to_child, limits)
             self._stderr = Descriptor(errors)
-            self._tree = ProcessTree(self._process.pid)
+            self._tree = ProcessTree(self._process)
             tasks.start_soon(self._drain_stderr)
             tasks.start_soon(self._await_exit)
 
     async def receive(self, inbox: Inbox) -> None:
         await super().receive(inbox)
-        raise await self._obituary("closed its standard output")
+        raise await self._exit_error("closed its standard output")
 
     async def send(self, messages: Sequence[bytes]) -> None:
         try:
             await super().send(messages)
         except ConnectionClosed:
-            raise await self._obituary("closed its standard input") from None
+            raise await self._exit_error("closed its standard input") from None
 
     async def aclose(self) -> None:
         if self._process is None:
@@ -119,7 +120,7 @@ class ChildProcess(Pipes):
             self._stderr.close()
             await super().aclose()
 
-    async def _obituary(self, otherwise: str) -> ConnectionClosed:
+    async def _exit_error(self, otherwise: str) -> ConnectionClosed:
         with anyio.move_on_after(_EXIT_WAIT):
             await self.wait()
         if (code := self.exit_code) is None:
@@ -146,18 +147,10 @@ class ChildProcess(Pipes):
         limits = self._limits
         with anyio.move_on_after(limits.exit_grace):
             await self.wait()
-        if running := self.exit_code is None:
-            self._tree.survey()
-        self._tree.signal(kill=False)
+        grace = limits.terminate_grace if self.exit_code is None else min(limits.terminate_grace, _EXIT_WAIT)
         # A launcher may die at once while the agent behind it cleans up. The end of stderr shows that all have gone.
-        with anyio.move_on_after(limits.terminate_grace if running else min(limits.terminate_grace, _EXIT_WAIT)):
-            await self.wait()
-            await self._stderr_ended.wait()
-        if self.exit_code is None:
-            log.warning("killing %r, which did not stop when asked", self._argv[0])
-            self._tree.survey()
-        self._tree.signal(kill=True)
-        await self.wait()
+        if await self._tree.stop(grace, self._stderr_ended.wait):
+            log.warning("killed %r, which did not stop when asked", self._argv[0])
         self._stderr.finish()
         await self._stderr_ended.wait()
         await self._started().aclose()
@@ -172,7 +165,11 @@ class ChildProcess(Pipes):
         line = data.decode(errors="replace").removesuffix("\r")
         self._tail.append(line[:_STDERR_TAIL_WIDTH])
         if self._on_stderr is None:
-            log.debug("stderr of %r: %r", self._argv[0], line)
+            if log.isEnabledFor(DEBUG):
+                from acpgen.rpc.masking import masked_text, remember_environment
+
+                remember_environment(self._env)
+                log.debug("stderr of %r: %r", self._argv[0], masked_text(line))
             return
         try:
             self._on_stderr(line)
@@ -191,7 +188,7 @@ def spawn(
     """A transport to a new child process, which starts when the connection opens. No shell is involved.
 
     Args:
-        env: Variables to add to a short safe list (`PATH`, `HOME`, the locale and the like).
+        env: Variables to add to a short list: `PATH`, `HOME`, the locale, proxies, certificates and the like.
         inherit_env: Pass on this process's whole environment, secrets included, in place of that list.
         stderr: Called with each line that the child writes there. By default, lines are logged at DEBUG.
     """

@@ -13,11 +13,14 @@ import anyio
 from acpgen.rpc.agent import AgentSource, serve
 from acpgen.rpc.errors import LimitError
 from acpgen.rpc.limits import Limits
-from acpgen.rpc.log import log
+from acpgen.rpc.log import log, log_from_environment, whole_tracebacks
+from acpgen.transports.signals import not_inherited
 from acpgen.transports.standard import Stdio
 
-_CLEAN_UP = 2.0
-"""How long cancelled handlers get. One that is stuck in blocking code cannot be stopped in any other way."""
+_AFTER_SIGNAL = 2.0
+"""How long handlers get to clean up. One that is stuck in blocking code cannot be stopped in any other way."""
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Deadline:
@@ -34,7 +37,7 @@ class _Deadline:
 
     def _exit(self) -> None:
         if not self.status:  # After a signal, not even a blocked stderr may delay the end.
-            log.warning("exiting with a handler still running, past Limits.close_grace")
+            log.warning("exiting with a handler still running, past Limits.cancel_grace and close_grace")
         os._exit(self.status)
 
     def cancel(self) -> None:
@@ -49,7 +52,7 @@ class _MainStdio(Stdio):
 
     async def aclose(self) -> None:
         await super().aclose()
-        self._deadline.start(_CLEAN_UP + self._limits.close_grace)  # `on_close` is still to run.
+        self._deadline.start(self._limits.cancel_grace + self._limits.close_grace)  # `on_close` is still to run.
 
 
 def run_agent(
@@ -61,18 +64,21 @@ def run_agent(
     """Serve on standard input and output, with one agent a protocol version, and return at the end of input.
 
     Ctrl+C and SIGTERM cancel the handlers and exit, with status 130 or 143. Inside a running event loop, use
-    `await serve(stdio(), ...)`.
+    `await serve(stdio(), ...)`. A handler's traceback goes to standard error, and `ACPGEN_LOG=debug` adds every
+    message.
     """
     deadline = _Deadline()
     transport = _MainStdio(deadline)
+    log_from_environment()
 
     async def main() -> None:
+        whole_tracebacks.set(True)
         token = anyio.lowlevel.current_token()
 
         def stop(number: int, frame: FrameType | None) -> None:
             # A signal handler runs even while user code blocks the loop, but may not touch the loop itself.
             deadline.status = 128 + number
-            deadline.start(_CLEAN_UP)
+            deadline.start(_AFTER_SIGNAL)
             threading.Thread(target=cancel, daemon=True).start()
 
         def cancel() -> None:
@@ -81,12 +87,13 @@ def run_agent(
 
         with anyio.CancelScope() as scope, ExitStack() as restore:
             if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
+                for number in _SIGNALS:
                     restore.callback(signal.signal, number, signal.signal(number, stop))
             await serve(transport, *agents, limits=limits, strict=strict)
 
     try:
-        anyio.run(main, backend=backend)
+        with not_inherited(*_SIGNALS):
+            anyio.run(main, backend=backend)
     except KeyboardInterrupt:
         deadline.status = 130
     except LimitError:

@@ -1,4 +1,4 @@
-"""This process's standard input and output, taken over for the protocol alone (RPC-12)."""
+"""This process's standard input and output, taken over for the protocol alone."""
 
 import io
 import os
