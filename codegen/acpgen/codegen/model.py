@@ -145,6 +145,7 @@ class Gate:
     needs: str
     when: str | None = None
     grant: str | None = None
+    optional: bool = False
 
 
 @dataclass

@@ -125,7 +125,7 @@ def opening(api: Api) -> Method | None:
 
 
 def _add_gate(api: Api, method: Method, entry: Mapping[str, Any]) -> None:
-    gate = Gate(entry["needs"], entry.get("when"), entry.get("grant"))
+    gate = Gate(entry["needs"], entry.get("when"), entry.get("grant"), entry.get("optional", False))
     on_result = entry.get("result", False)
     handshake = opening(api)
     # The receiver is the side that handles the method, or for a result the other one.

@@ -297,6 +297,7 @@ SESSION_FORK: Final[Request[ForkSessionRequest, ForkSessionResponse]] = Request(
         Gate(
             "agentCapabilities/sessionCapabilities/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories",
         ),
         Gate(
@@ -312,16 +313,19 @@ SESSION_FORK: Final[Request[ForkSessionRequest, ForkSessionResponse]] = Request(
         Gate(
             "agentCapabilities/mcpCapabilities/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs agentCapabilities.mcpCapabilities.http",
         ),
         Gate(
             "agentCapabilities/mcpCapabilities/sse",
             when="mcpServers/type=sse",
+            optional=True,
             text="an MCP server over SSE needs agentCapabilities.mcpCapabilities.sse",
         ),
         Gate(
             "agentCapabilities/mcpCapabilities/acp",
             when="mcpServers/type=acp",
+            optional=True,
             text="an MCP server over ACP needs agentCapabilities.mcpCapabilities.acp",
         ),
     ],
@@ -363,6 +367,7 @@ SESSION_LOAD: Final[Request[LoadSessionRequest, LoadSessionResponse]] = Request(
         Gate(
             "agentCapabilities/sessionCapabilities/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories",
         ),
         Gate(
@@ -378,16 +383,19 @@ SESSION_LOAD: Final[Request[LoadSessionRequest, LoadSessionResponse]] = Request(
         Gate(
             "agentCapabilities/mcpCapabilities/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs agentCapabilities.mcpCapabilities.http",
         ),
         Gate(
             "agentCapabilities/mcpCapabilities/sse",
             when="mcpServers/type=sse",
+            optional=True,
             text="an MCP server over SSE needs agentCapabilities.mcpCapabilities.sse",
         ),
         Gate(
             "agentCapabilities/mcpCapabilities/acp",
             when="mcpServers/type=acp",
+            optional=True,
             text="an MCP server over ACP needs agentCapabilities.mcpCapabilities.acp",
         ),
     ],
@@ -409,6 +417,7 @@ SESSION_NEW: Final[Request[NewSessionRequest, NewSessionResponse]] = Request(
         Gate(
             "agentCapabilities/sessionCapabilities/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories",
         ),
         Gate(
@@ -424,16 +433,19 @@ SESSION_NEW: Final[Request[NewSessionRequest, NewSessionResponse]] = Request(
         Gate(
             "agentCapabilities/mcpCapabilities/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs agentCapabilities.mcpCapabilities.http",
         ),
         Gate(
             "agentCapabilities/mcpCapabilities/sse",
             when="mcpServers/type=sse",
+            optional=True,
             text="an MCP server over SSE needs agentCapabilities.mcpCapabilities.sse",
         ),
         Gate(
             "agentCapabilities/mcpCapabilities/acp",
             when="mcpServers/type=acp",
+            optional=True,
             text="an MCP server over ACP needs agentCapabilities.mcpCapabilities.acp",
         ),
     ],
@@ -460,6 +472,7 @@ SESSION_OPTIONS: Final[Request[SessionOptionsRequest, SessionOptionsResponse]] =
         Gate(
             "agentCapabilities/sessionCapabilities/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories",
         ),
     ],
@@ -517,6 +530,7 @@ SESSION_RESUME: Final[Request[ResumeSessionRequest, ResumeSessionResponse]] = Re
         Gate(
             "agentCapabilities/sessionCapabilities/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories",
         ),
         Gate(
@@ -532,16 +546,19 @@ SESSION_RESUME: Final[Request[ResumeSessionRequest, ResumeSessionResponse]] = Re
         Gate(
             "agentCapabilities/mcpCapabilities/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs agentCapabilities.mcpCapabilities.http",
         ),
         Gate(
             "agentCapabilities/mcpCapabilities/sse",
             when="mcpServers/type=sse",
+            optional=True,
             text="an MCP server over SSE needs agentCapabilities.mcpCapabilities.sse",
         ),
         Gate(
             "agentCapabilities/mcpCapabilities/acp",
             when="mcpServers/type=acp",
+            optional=True,
             text="an MCP server over ACP needs agentCapabilities.mcpCapabilities.acp",
         ),
     ],

@@ -246,6 +246,7 @@ SESSION_FORK: Final[Request[ForkSessionRequest, ForkSessionResponse]] = Request(
         Gate(
             "capabilities/session/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs capabilities.session.additionalDirectories",
         ),
         Gate(
@@ -261,16 +262,19 @@ SESSION_FORK: Final[Request[ForkSessionRequest, ForkSessionResponse]] = Request(
         Gate(
             "capabilities/session/mcp/stdio",
             when="mcpServers/type=stdio",
+            optional=True,
             text="an MCP server over stdio needs capabilities.session.mcp.stdio",
         ),
         Gate(
             "capabilities/session/mcp/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs capabilities.session.mcp.http",
         ),
         Gate(
             "capabilities/session/mcp/acp",
             when="mcpServers/type=acp",
+            optional=True,
             text="an MCP server over ACP needs capabilities.session.mcp.acp",
         ),
     ],
@@ -301,6 +305,7 @@ SESSION_NEW: Final[Request[NewSessionRequest, NewSessionResponse]] = Request(
         Gate(
             "capabilities/session/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs capabilities.session.additionalDirectories",
         ),
         Gate(
@@ -316,16 +321,19 @@ SESSION_NEW: Final[Request[NewSessionRequest, NewSessionResponse]] = Request(
         Gate(
             "capabilities/session/mcp/stdio",
             when="mcpServers/type=stdio",
+            optional=True,
             text="an MCP server over stdio needs capabilities.session.mcp.stdio",
         ),
         Gate(
             "capabilities/session/mcp/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs capabilities.session.mcp.http",
         ),
         Gate(
             "capabilities/session/mcp/acp",
             when="mcpServers/type=acp",
+            optional=True,
             text="an MCP server over ACP needs capabilities.session.mcp.acp",
         ),
     ],
@@ -341,6 +349,7 @@ SESSION_OPTIONS: Final[Request[SessionOptionsRequest, SessionOptionsResponse]] =
         Gate(
             "capabilities/session/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs capabilities.session.additionalDirectories",
         ),
     ],
@@ -393,6 +402,7 @@ SESSION_RESUME: Final[Request[ResumeSessionRequest, ResumeSessionResponse]] = Re
         Gate(
             "capabilities/session/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs capabilities.session.additionalDirectories",
         ),
         Gate(
@@ -408,16 +418,19 @@ SESSION_RESUME: Final[Request[ResumeSessionRequest, ResumeSessionResponse]] = Re
         Gate(
             "capabilities/session/mcp/stdio",
             when="mcpServers/type=stdio",
+            optional=True,
             text="an MCP server over stdio needs capabilities.session.mcp.stdio",
         ),
         Gate(
             "capabilities/session/mcp/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs capabilities.session.mcp.http",
         ),
         Gate(
             "capabilities/session/mcp/acp",
             when="mcpServers/type=acp",
+            optional=True,
             text="an MCP server over ACP needs capabilities.session.mcp.acp",
         ),
     ],

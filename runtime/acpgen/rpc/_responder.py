@@ -20,7 +20,7 @@ from acpgen.rpc.errors import (
     invalid_params,
     lone,
 )
-from acpgen.rpc.gates import Gates, explain, take_out
+from acpgen.rpc.gates import Gates, LeftOut, explain, take_out
 from acpgen.rpc.incoming import IncomingRequest, handling
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
@@ -108,11 +108,11 @@ class Responder:
         except DecodeError as error:
             raise invalid_params(error) from None
         while gates and (gate := gates.unmet(method, params)):
-            if not gate.optional:
-                raise RpcError(Code.INVALID_PARAMS, f"Invalid params: {explain(gate, 'this side')}")
-            log.warning("left an optional part out of a %s request: %s", method.name, explain(gate, "this side"))
-            wire = codec.to_wire(params)
-            request.left_out += tuple(take_out(gate, wire, "this side"))
+            reason, wire = explain(gate, "this side"), codec.to_wire(params)
+            if not (gate.optional and (taken := take_out(gate, wire))):
+                raise RpcError(Code.INVALID_PARAMS, f"Invalid params: {reason}")
+            log.warning("left an optional part out of a %s request: %s", method.name, reason)
+            request.left_out += tuple(LeftOut(member, value, reason) for member, value in taken)
             params = method.decode_params(codec.encode(wire))
         return route, params
 

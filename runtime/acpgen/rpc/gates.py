@@ -59,7 +59,7 @@ class Gates:
         for gate in method.result_gates:
             if gate.when and not self._has(gate) and clue(gate.when) in codec.encode(result):
                 wire = codec.to_wire(result)
-                if take_out(gate, wire, "the peer"):
+                if take_out(gate, wire):
                     log.warning("left an item out of a %s result: %s", method.name, explain(gate))
                     result = wire
         return result
@@ -68,8 +68,8 @@ class Gates:
         return bool(select(gate.needs, self._advertised, message))
 
 
-def take_out(gate: Gate, wire: dict[str, Any], who: str) -> list[LeftOut]:
-    """Remove from a message the list items, or the whole member, that a gate applies to."""
+def take_out(gate: Gate, wire: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Remove from a message the list items, or the whole member, that a gate applies to. Returns name and value."""
     assert gate.when is not None
     member = gate.when.partition("/")[0]
     value = wire.get(member)
@@ -81,7 +81,7 @@ def take_out(gate: Gate, wire: dict[str, Any], who: str) -> list[LeftOut]:
         wire[member] = kept
     elif taken:
         del wire[member]
-    return [LeftOut(member, item, explain(gate, who)) for item in taken]
+    return [(member, item) for item in taken]
 
 
 def explain(gate: Gate, who: str = "the peer") -> str:

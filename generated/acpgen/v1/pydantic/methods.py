@@ -211,6 +211,7 @@ SESSION_LOAD: Final[Request[LoadSessionRequest, LoadSessionResponse]] = Request(
         Gate(
             "agentCapabilities/sessionCapabilities/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories",
         ),
         Gate(
@@ -226,11 +227,13 @@ SESSION_LOAD: Final[Request[LoadSessionRequest, LoadSessionResponse]] = Request(
         Gate(
             "agentCapabilities/mcpCapabilities/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs agentCapabilities.mcpCapabilities.http",
         ),
         Gate(
             "agentCapabilities/mcpCapabilities/sse",
             when="mcpServers/type=sse",
+            optional=True,
             text="an MCP server over SSE needs agentCapabilities.mcpCapabilities.sse",
         ),
     ],
@@ -252,6 +255,7 @@ SESSION_NEW: Final[Request[NewSessionRequest, NewSessionResponse]] = Request(
         Gate(
             "agentCapabilities/sessionCapabilities/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories",
         ),
         Gate(
@@ -267,11 +271,13 @@ SESSION_NEW: Final[Request[NewSessionRequest, NewSessionResponse]] = Request(
         Gate(
             "agentCapabilities/mcpCapabilities/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs agentCapabilities.mcpCapabilities.http",
         ),
         Gate(
             "agentCapabilities/mcpCapabilities/sse",
             when="mcpServers/type=sse",
+            optional=True,
             text="an MCP server over SSE needs agentCapabilities.mcpCapabilities.sse",
         ),
     ],
@@ -329,6 +335,7 @@ SESSION_RESUME: Final[Request[ResumeSessionRequest, ResumeSessionResponse]] = Re
         Gate(
             "agentCapabilities/sessionCapabilities/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs agentCapabilities.sessionCapabilities.additionalDirectories",
         ),
         Gate(
@@ -344,11 +351,13 @@ SESSION_RESUME: Final[Request[ResumeSessionRequest, ResumeSessionResponse]] = Re
         Gate(
             "agentCapabilities/mcpCapabilities/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs agentCapabilities.mcpCapabilities.http",
         ),
         Gate(
             "agentCapabilities/mcpCapabilities/sse",
             when="mcpServers/type=sse",
+            optional=True,
             text="an MCP server over SSE needs agentCapabilities.mcpCapabilities.sse",
         ),
     ],

@@ -164,6 +164,7 @@ SESSION_NEW: Final[Request[NewSessionRequest, NewSessionResponse]] = Request(
         Gate(
             "capabilities/session/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs capabilities.session.additionalDirectories",
         ),
         Gate(
@@ -179,11 +180,13 @@ SESSION_NEW: Final[Request[NewSessionRequest, NewSessionResponse]] = Request(
         Gate(
             "capabilities/session/mcp/stdio",
             when="mcpServers/type=stdio",
+            optional=True,
             text="an MCP server over stdio needs capabilities.session.mcp.stdio",
         ),
         Gate(
             "capabilities/session/mcp/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs capabilities.session.mcp.http",
         ),
     ],
@@ -231,6 +234,7 @@ SESSION_RESUME: Final[Request[ResumeSessionRequest, ResumeSessionResponse]] = Re
         Gate(
             "capabilities/session/additionalDirectories",
             when="additionalDirectories",
+            optional=True,
             text="a session with additional directories needs capabilities.session.additionalDirectories",
         ),
         Gate(
@@ -246,11 +250,13 @@ SESSION_RESUME: Final[Request[ResumeSessionRequest, ResumeSessionResponse]] = Re
         Gate(
             "capabilities/session/mcp/stdio",
             when="mcpServers/type=stdio",
+            optional=True,
             text="an MCP server over stdio needs capabilities.session.mcp.stdio",
         ),
         Gate(
             "capabilities/session/mcp/http",
             when="mcpServers/type=http",
+            optional=True,
             text="an MCP server over HTTP needs capabilities.session.mcp.http",
         ),
     ],
