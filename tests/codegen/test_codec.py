@@ -1,11 +1,12 @@
 """The codec's promises, each on a value that shows it."""
 
 import dataclasses
+import datetime
 import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 import msgspec
 import pydantic
@@ -193,6 +194,19 @@ class Plain(msgspec.Struct):
     counts: list[Count] = []
 
 
+class Row(TypedDict):
+    pair: tuple[int, str]
+    when: NotRequired[datetime.date]
+
+
+Item = TypeVar("Item")
+
+
+class Page(msgspec.Struct, Generic[Item]):
+    item: Item
+    size: int
+
+
 def test_users_types_keep_the_leniency_of_generated_parts():
     blocks = [{"type": "text", "text": "x", "annotations": 5}, {"type": "_video", "frames": 1}]
     folder = read({"notes": [{"noteId": "a", "blocks": blocks}]}, Folder)
@@ -210,6 +224,12 @@ def test_users_types_keep_the_leniency_of_generated_parts():
     ("type", "value", "path"),
     [
         (Folder, {"notes": [{"noteId": "SECRET"}]}, ("notes", 0, "noteId")),
+        (Plain, {}, ("kind",)),
+        (Plain, "SECRET", ()),
+        (Row, {"when": "SECRET", "pair": [1, "a"]}, ("when",)),
+        (Row, {"pair": [1, 2]}, ("pair", 1)),
+        (tuple[Plain, ...], [{"kind": "a"}, {"kind": "SECRET"}], (1, "kind")),
+        (Page[int], {"size": "SECRET", "item": 1}, ("size",)),
         (Count, {"Total": "SECRET"}, ("Total",)),
         (Plain, {"kind": "SECRET"}, ("kind",)),
         (Plain, {"kind": "a - at `$.SECRET`"}, ("kind",)),

@@ -4,17 +4,14 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, get_args, get_type_hints
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints, is_typeddict
 
 import msgspec
 
 from acpgen.codec.errors import DecodeError, UsageError
-from acpgen.codec.structs import GENERATED, Placeholder
+from acpgen.codec.structs import GENERATED, Placeholder, fields_of
 
 Reader = Callable[[Any], Any]
-
-# Of msgspec's messages, those that hold only our own type's words. The others quote the peer's value.
-_SAFE = r"Expected `[a-z |]+`(, got `[a-z]+`|( of length)? [<>=]+ [-\d.]+)|Object missing required field `\w+`"
 
 
 def safe_step(key: object) -> str | int:
@@ -24,28 +21,21 @@ def safe_step(key: object) -> str | int:
     )
 
 
-def struct_fields(cls: type[msgspec.Struct]) -> list[tuple[str, str, bool]]:
-    """Each field's name, wire name and whether it is required, without evaluating any annotation."""
-    names, defaults = cls.__struct_fields__, cls.__struct_defaults__
-    padded = (msgspec.NODEFAULT,) * (len(names) - len(defaults)) + defaults
-    required = [default is msgspec.NODEFAULT for default in padded]
-    return list(zip(names, cls.__struct_encode_fields__, required, strict=True))
-
-
-def _fields(cls: Any) -> list[tuple[str, str, bool]]:
+def fields(cls: Any) -> list[tuple[str, str, bool]]:
+    """The name and wire name of each field of a Struct or dataclass, and whether it is required."""
     if not isinstance(cls, type):
         return []
     if issubclass(cls, msgspec.Struct):
-        return struct_fields(cls)
-    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    return [(f.name, f.name, f.default is f.default_factory is dataclasses.MISSING) for f in fields if f.init]
+        return [(field.name, field.encode_name, field.required) for field in fields_of(cls)]
+    own = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return [(f.name, f.name, f.default is f.default_factory is dataclasses.MISSING) for f in own if f.init]
 
 
 def generated_parts(hint: Any, seen: frozenset[Any] = frozenset()) -> Iterator[Any]:
     """The generated classes, of either flavour, that `hint` holds."""
     if isinstance(hint, type) and (issubclass(hint, GENERATED) or hasattr(hint, "acp_twin")):
         yield hint
-    elif _fields(hint):
+    elif fields(hint):
         for inner in () if hint in seen else get_type_hints(hint).values():
             yield from generated_parts(inner, seen | {hint})
     else:
@@ -57,9 +47,10 @@ def reader(hint: Any, inner: Callable[[Any], Reader]) -> Reader:
     """Read a user's type. `inner` gives the reader of any type inside it, so generated parts keep their leniency."""
     if hasattr(hint, "model_validate"):
         return lambda value: _validate(hint, value)
-    if not _fields(hint) or not any(generated_parts(hint)):
+    if not fields(hint) or not any(generated_parts(hint)):
         return lambda value: _convert(hint, value, inner)
-    hints, fields = get_type_hints(hint, include_extras=True), _fields(hint)
+    hints = get_type_hints(hint, include_extras=True)
+    members = [_Member(name, wire, required, hints[name]) for name, wire, required in fields(hint)]
     config = getattr(hint, "__struct_config__", None)
 
     def read(value: Any) -> Any:
@@ -67,21 +58,33 @@ def reader(hint: Any, inner: Callable[[Any], Reader]) -> Reader:
             raise DecodeError("expected an object")
         if config and config.tag_field and value.get(config.tag_field, config.tag) != config.tag:
             raise DecodeError("no variant has this tag", (config.tag_field,))
-        given = {}
-        for name, wire, required in fields:
-            try:
-                if wire in value:
-                    given[name] = inner(hints[name])(value[wire])
-                elif required:
-                    raise DecodeError("a required member is missing")
-            except DecodeError as error:
-                raise DecodeError(error.reason, (wire, *error.path)) from None
+        given = _read_members(members, value, inner)
         try:
             return hint(**given)
         except (TypeError, ValueError):
             raise DecodeError("invalid value") from None
 
     return read
+
+
+class _Member(NamedTuple):
+    name: str | int
+    wire: str | int
+    required: bool
+    hint: Any
+
+
+def _read_members(members: list[_Member], value: dict[Any, Any], inner: Callable[[Any], Reader]) -> dict[Any, Any]:
+    given = {}
+    for name, wire, required, hint in members:
+        try:
+            if wire in value:
+                given[name] = inner(hint)(value[wire])
+            elif required:
+                raise DecodeError("a required member is missing")
+        except DecodeError as error:
+            raise DecodeError(error.reason, (wire, *error.path)) from None
+    return given
 
 
 def _validate(model: Any, value: Any) -> Any:
@@ -110,10 +113,31 @@ def _convert(hint: Any, value: Any, inner: Callable[[Any], Reader]) -> Any:
         return msgspec.convert(value, hint, str_keys=True, dec_hook=hook)
     except TypeError as error:
         raise UsageError(f"{hint!r} cannot be read from JSON: {error}") from None
-    except msgspec.ValidationError as error:
-        text, _, where = str(error).rpartition(" - at `$") if " - at `$" in str(error) else (str(error), "", "")
-        steps = re.findall(r"\.(\w+)|\[(\d+)\]|\[\.\.\.\]", where)
-        path = [int(index) if index else safe_step(name) for name, index in steps]
-        if isinstance(cause := error.__cause__, DecodeError):
-            raise DecodeError(cause.reason, (*path, *cause.path)) from None
-        raise DecodeError(text[0].lower() + text[1:] if re.fullmatch(_SAFE, text) else "invalid value", path) from None
+    except msgspec.ValidationError:
+        pass
+    # msgspec's message can quote the peer's value, so the fault is found by reading the value's parts one by one.
+    if type(value) is list:
+        _read_members(_items(hint, len(value)), dict(enumerate(value)), inner)
+    elif type(value) is dict:
+        _read_members(_named_members(hint), value, inner)
+    is_object = _named_members(hint) and type(value) not in (dict, list)
+    raise DecodeError("expected an object" if is_object else "invalid value")
+
+
+def _named_members(hint: Any) -> list[_Member]:
+    """The members of a Struct, dataclass or TypedDict. One whose type is a type variable takes anything."""
+    cls = get_origin(hint) or hint
+    if is_typeddict(cls):
+        named = [(name, name, name in cls.__required_keys__) for name in cls.__annotations__]
+    else:
+        named = fields(cls)
+    hints = get_type_hints(cls, include_extras=not is_typeddict(cls)) if named else {}
+    return [_Member(*field, Any if isinstance(hints[field[0]], TypeVar) else hints[field[0]]) for field in named]
+
+
+def _items(hint: Any, length: int) -> list[_Member]:
+    """The items of a tuple or set of some length."""
+    origin, hints = get_origin(hint), get_args(hint)
+    if origin in (set, frozenset) or hints[1:] == (...,):
+        hints = hints[:1] * length
+    return [_Member(i, i, True, each) for i, each in enumerate(hints)] if origin in (tuple, set, frozenset) else []

@@ -15,7 +15,7 @@ import msgspec
 
 from acpgen.codec import _foreign
 from acpgen.codec.errors import DecodeError
-from acpgen.codec.structs import GENERATED, OpenModel, Unlisted, layout, rules_of
+from acpgen.codec.structs import GENERATED, OpenModel, Unlisted, layout, rules_of, wire_names
 
 Reader = Callable[[Any], Any]
 
@@ -196,7 +196,7 @@ def _variant(hint: Any, read: Reader) -> _Variant:
     if not (isinstance(cls, type) and issubclass(cls, GENERATED)):
         return _Variant({}, None, read)
     rules = rules_of(cls)[0]
-    names = frozenset([*layout(cls).__struct_encode_fields__, *rules.constants, *rules.implied])
+    names = frozenset([*wire_names(cls).values(), *rules.constants, *rules.implied])
     return _Variant(dict(rules.constants), names, read)
 
 
@@ -307,7 +307,7 @@ class _Object:
         self.guarded = bool(rules.reserved or rules.implied or rules.forbidden or rules.conditions)
         self.open = issubclass(self.cls, OpenModel)
         hints = get_type_hints(self.cls, localns=aliases, include_extras=True)
-        fields = _foreign.struct_fields(layout(self.cls))
+        fields = _foreign.fields(layout(self.cls))
         self.required = [wire for _, wire, required in fields if required]
         self.members = {wire: (name, self._member(wire, hints[name], required)) for name, wire, required in fields}
         return self.members

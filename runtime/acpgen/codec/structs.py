@@ -95,7 +95,7 @@ def _layout(cls: type[Any]) -> type[msgspec.Struct]:
         for base in reversed(cls.__mro__)
         if issubclass(base, OpenModel) and base is not OpenModel
         for name, hint in base.__annotations__.items()
-        if not str(hint).startswith("ClassVar")
+        if not str(hint).removeprefix("typing.").startswith("ClassVar")
     ]
     fields = [(name, Any, getattr(cls, name, msgspec.NODEFAULT)) for name in names]
     namespace = {"__post_init__": cls.__post_init__}
@@ -111,10 +111,15 @@ def layout(cls: type[Any]) -> type[msgspec.Struct]:
     return struct
 
 
+@cache
+def fields_of(struct: Any) -> tuple[msgspec.structs.FieldInfo, ...]:
+    """A Struct's fields. msgspec evaluates every annotation to list them, so that is done once."""
+    return msgspec.structs.fields(struct)
+
+
 def wire_names(cls: type[Any]) -> dict[str, str]:
     """The wire name of each field of a Struct or a generated class, by its Python name."""
-    struct = layout(cls)
-    return dict(zip(struct.__struct_fields__, struct.__struct_encode_fields__, strict=True))
+    return {field.name: field.encode_name for field in fields_of(layout(cls))}
 
 
 def untagged(value: T) -> T:
