@@ -1,5 +1,6 @@
 """The pydantic flavour as pydantic's and FastAPI's users meet it."""
 
+import pickle
 import subprocess
 import sys
 from importlib import import_module
@@ -14,6 +15,8 @@ import acpgen.v2.pydantic as models
 from acpgen import v2
 from acpgen.rpc import codec
 from tests.codegen.samples import PACKAGES
+
+HELLO = {"protocolVersion": 2, "info": {"name": "n", "version": "1"}}
 
 
 @pytest.mark.parametrize("package", PACKAGES)
@@ -50,6 +53,28 @@ def test_a_dict_given_to_a_constructor_is_keywords_too():
     for block in (link | {"annotations": 5}, link | {"mine_type": "a/b"}, {"type": "text"}):
         with pytest.raises(pydantic.ValidationError):
             models.PromptRequest(session_id="s", prompt=[block])
+
+
+def test_a_ready_made_model_is_still_checked_against_its_field():
+    text, diff = models.TextContent(text="x"), models.Diff(changes=[models.AddDiffChange(path="/a")])
+    blocks = [text]
+    assert models.UserMessage(message_id="m", content=blocks).content is not blocks
+    for build in (
+        lambda: models.UserMessage(message_id="m", content=[text, diff]),
+        lambda: models.UserMessage(message_id="m", content=text),
+        lambda: models.UpdateSessionNotification(session_id="s", update=text),
+        lambda: models.PromptRequest(session_id="s", prompt=[]),
+    ):
+        with pytest.raises(pydantic.ValidationError):
+            build()
+
+
+def test_received_models_copy_and_pickle():
+    model = codec.from_wire({"sessionUpdate": "session_info_update", "title": None}, models.SessionUpdate)
+    for same in (model.model_copy(deep=True), pickle.loads(pickle.dumps(model))):
+        assert same == model == models.SessionInfoUpdate(title=None)
+    with pytest.raises(pydantic.ValidationError, match="frozen"):
+        models.InitializeRequest.model_validate(HELLO).capabilities.meta = {}
 
 
 def test_any_mapping_is_read_as_wire_json():
@@ -103,8 +128,7 @@ def test_clearing_a_field_does_not_equal_omitting_it():
 
 
 def test_a_copy_sends_no_default_that_was_omitted():
-    wire = {"protocolVersion": 2, "info": {"name": "n", "version": "1"}}
-    assert models.InitializeRequest.model_validate(wire).model_copy(deep=True).model_dump() == wire
+    assert models.InitializeRequest.model_validate(HELLO).model_copy(deep=True).model_dump() == HELLO
 
 
 def test_what_is_not_json_is_a_validation_error():

@@ -1,6 +1,7 @@
 """From the model to the text of a package's files."""
 
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping
 from functools import cache
@@ -15,7 +16,7 @@ from acpgen.rpc.errors import needs_extra
 
 with needs_extra("codegen"):
     import jinja2
-    from ruff import find_ruff_bin  # type: ignore[import-untyped]
+    import ruff  # type: ignore[import-untyped]
 
 Files = dict[str, str]
 _RUFF = ["--isolated", "--no-cache", "--no-respect-gitignore", "--quiet", "--line-length=120", "--target-version=py311"]
@@ -126,9 +127,10 @@ def tidy(files: Files) -> Files:
         for name, text in files.items():
             (root / name).parent.mkdir(exist_ok=True)
             (root / name).write_text(text, encoding="utf-8", newline="\n")
+        run_ruff = [sys.executable, "-P", "-m", ruff.__name__]
         isort = "lint.isort={known-first-party=['acpgen'], known-third-party=['pydantic']}"
         for command in (["check", "--fix-only", "--select=F401,I,RUF022", "--config", isort], ["format"]):
-            done = subprocess.run([find_ruff_bin(), *command, *_RUFF, "."], cwd=root, capture_output=True, text=True)
+            done = subprocess.run([*run_ruff, *command, *_RUFF, "."], cwd=root, capture_output=True, text=True)
             if done.returncode:
                 raise GenerateError(f"ruff refused the generated code: {done.stdout}{done.stderr}")
         return {name: (root / name).read_text(encoding="utf-8") for name in files}

@@ -25,6 +25,7 @@ with needs_extra("pydantic"):
     )
     from pydantic_core import CoreSchema, PydanticCustomError
 
+    from acpgen.codec._shortcuts import add_shortcuts
     from acpgen.codec._twins import CONVERTERS, SHARED_MODELS, as_structs, twin_of
 
 
@@ -60,11 +61,13 @@ class PydanticModel(BaseModel):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /) -> CoreSchema:
-        """Keep pydantic from passing received JSON to our constructor, which takes Python names."""
         schema = handler(source)
         model = handler.resolve_ref_schema(schema)
-        if model["type"] == "model" and cls.__init__ is PydanticModel.__init__:
+        if model["type"] == "model" and model.get("custom_init") and cls.__init__ is PydanticModel.__init__:
+            # Otherwise pydantic would pass received JSON to our constructor, which takes Python names.
             model["custom_init"] = False
+            if cls.__module__.endswith(".pydantic._models"):
+                add_shortcuts(model, cls)
         return schema
 
     @classmethod
