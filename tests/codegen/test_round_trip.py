@@ -127,6 +127,8 @@ def test_every_value_is_refused_or_becomes_valid_and_no_loss_is_silent(package):
 
 
 def test_every_class_that_both_versions_name_has_a_conversion():
-    shared = {name for name in v1.__all__ if all(isinstance(getattr(each, name, None), type) for each in (v1, v2))}
-    shared = {name for name in shared if getattr(v1, name).__module__.endswith("_structs")}
+    old, new = (
+        {each.__name__ for each in vars(package).values() if hasattr(each, "acp_native")} for package in (v1, v2)
+    )
+    shared = old & new
     assert shared - {cls.__name__ for cls in to_v2.BY_CLASS} == UNRELATED

@@ -188,10 +188,10 @@ def agent_auth_capabilities(value: v2.AgentAuthCapabilities, context: Context = 
         return support.foreign(agent_auth_capabilities, value, v2.AgentAuthCapabilities, context)
     source: Any = value
     try:
-        new_status: Any = None if source.status is None else auth_status_capabilities(source.status, context)
+        _status: Any = None if source.status is None else auth_status_capabilities(source.status, context)
     except CannotExpress:
-        new_status = support.omit(context, "a value of AgentAuthCapabilities.status", None)
-    return v1.AgentAuthCapabilities(status=new_status, meta=source.meta)
+        _status = support.omit(context, "a value of AgentAuthCapabilities.status", None)
+    return v1.AgentAuthCapabilities(status=_status, meta=source.meta)
 
 
 def agent_capabilities(value: v2.AgentCapabilities, context: Context = DEFAULT) -> v1.AgentCapabilities:
@@ -199,50 +199,48 @@ def agent_capabilities(value: v2.AgentCapabilities, context: Context = DEFAULT) 
         return support.foreign(agent_capabilities, value, v2.AgentCapabilities, context)
     source: Any = value
     try:
-        new_prompt_capabilities: Any = (
+        _prompt_capabilities: Any = (
             v1_structs.DEFAULT_PROMPT_CAPABILITIES
             if not isinstance(source.session, v2.SessionCapabilities) or source.session.prompt is None
             else prompt_capabilities(source.session.prompt, context)
         )
     except CannotExpress:
-        new_prompt_capabilities = support.omit(
+        _prompt_capabilities = support.omit(
             context, "a value of SessionCapabilities.prompt", v1_structs.DEFAULT_PROMPT_CAPABILITIES
         )
     try:
-        new_mcp_capabilities: Any = (
+        _mcp_capabilities: Any = (
             v1_structs.DEFAULT_MCP_CAPABILITIES
             if not isinstance(source.session, v2.SessionCapabilities) or source.session.mcp is None
             else mcp_capabilities(source.session.mcp, context)
         )
     except CannotExpress:
-        new_mcp_capabilities = support.omit(
+        _mcp_capabilities = support.omit(
             context, "a value of SessionCapabilities.mcp", v1_structs.DEFAULT_MCP_CAPABILITIES
         )
     try:
-        new_session_capabilities: Any = (
+        _session_capabilities: Any = (
             v1_structs.DEFAULT_SESSION_CAPABILITIES
             if source.session is None
             else session_capabilities(replace(source.session, prompt=None, mcp=None), context)
         )
     except CannotExpress:
-        new_session_capabilities = support.omit(
+        _session_capabilities = support.omit(
             context, "a value of AgentCapabilities.session", v1_structs.DEFAULT_SESSION_CAPABILITIES
         )
     try:
-        new_auth: Any = (
+        _auth: Any = (
             v1_structs.DEFAULT_AGENT_AUTH_CAPABILITIES
             if source.auth is None
             else agent_auth_capabilities(source.auth, context)
         )
     except CannotExpress:
-        new_auth = support.omit(
-            context, "a value of AgentCapabilities.auth", v1_structs.DEFAULT_AGENT_AUTH_CAPABILITIES
-        )
+        _auth = support.omit(context, "a value of AgentCapabilities.auth", v1_structs.DEFAULT_AGENT_AUTH_CAPABILITIES)
     return v1.AgentCapabilities(
-        prompt_capabilities=new_prompt_capabilities,
-        mcp_capabilities=new_mcp_capabilities,
-        session_capabilities=new_session_capabilities,
-        auth=new_auth,
+        prompt_capabilities=_prompt_capabilities,
+        mcp_capabilities=_mcp_capabilities,
+        session_capabilities=_session_capabilities,
+        auth=_auth,
         meta=source.meta,
     )
 
@@ -292,7 +290,7 @@ def annotations_(value: v2.Annotations, context: Context = DEFAULT) -> v1.Annota
         return support.foreign(annotations_, value, v2.Annotations, context)
     source: Any = value
     try:
-        new_audience: Any = (
+        _audience: Any = (
             None
             if source.audience is None
             else support.skipping(
@@ -305,9 +303,9 @@ def annotations_(value: v2.Annotations, context: Context = DEFAULT) -> v1.Annota
             )
         )
     except CannotExpress:
-        new_audience = support.omit(context, "a value of Annotations.audience", None)
+        _audience = support.omit(context, "a value of Annotations.audience", None)
     return v1.Annotations(
-        audience=new_audience, last_modified=source.last_modified, priority=source.priority, meta=source.meta
+        audience=_audience, last_modified=source.last_modified, priority=source.priority, meta=source.meta
     )
 
 
@@ -316,10 +314,10 @@ def audio_content(value: v2.AudioContent, context: Context = DEFAULT) -> v1.Audi
         return support.foreign(audio_content, value, v2.AudioContent, context)
     source: Any = value
     try:
-        new_annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
+        _annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
     except CannotExpress:
-        new_annotations = support.omit(context, "a value of AudioContent.annotations", None)
-    return v1.AudioContent(data=source.data, mime_type=source.mime_type, annotations=new_annotations, meta=source.meta)
+        _annotations = support.omit(context, "a value of AudioContent.annotations", None)
+    return v1.AudioContent(data=source.data, mime_type=source.mime_type, annotations=_annotations, meta=source.meta)
 
 
 def auth_account(value: v2.AuthAccount, context: Context = DEFAULT) -> v1.AuthAccount:
@@ -494,20 +492,20 @@ def client_capabilities(value: v2.ClientCapabilities, context: Context = DEFAULT
         return support.foreign(client_capabilities, value, v2.ClientCapabilities, context)
     source: Any = value
     try:
-        new_auth: Any = (
+        _auth: Any = (
             v1_structs.DEFAULT_AUTH_CAPABILITIES
             if source.auth is None
             else client_auth_capabilities(source.auth, context)
         )
     except CannotExpress:
-        new_auth = support.omit(context, "a value of ClientCapabilities.auth", v1_structs.DEFAULT_AUTH_CAPABILITIES)
+        _auth = support.omit(context, "a value of ClientCapabilities.auth", v1_structs.DEFAULT_AUTH_CAPABILITIES)
     try:
-        new_elicitation: Any = (
+        _elicitation: Any = (
             None if source.elicitation is None else elicitation_capabilities(source.elicitation, context)
         )
     except CannotExpress:
-        new_elicitation = support.omit(context, "a value of ClientCapabilities.elicitation", None)
-    return v1.ClientCapabilities(auth=new_auth, elicitation=new_elicitation, meta=source.meta)
+        _elicitation = support.omit(context, "a value of ClientCapabilities.elicitation", None)
+    return v1.ClientCapabilities(auth=_auth, elicitation=_elicitation, meta=source.meta)
 
 
 def client_notification(value: v2.ClientNotification, context: Context = DEFAULT) -> v1.ClientNotification:
@@ -543,10 +541,10 @@ def command(value: v2.Command, context: Context = DEFAULT) -> v1.AvailableComman
         return support.foreign(command, value, v2.Command, context)
     source: Any = value
     try:
-        new_input: Any = None if source.input is None else available_command_input(source.input, context)
+        _input: Any = None if source.input is None else available_command_input(source.input, context)
     except CannotExpress:
-        new_input = support.omit(context, "a value of Command.input", None)
-    return v1.AvailableCommand(name=source.name, description=source.description, input=new_input, meta=source.meta)
+        _input = support.omit(context, "a value of Command.input", None)
+    return v1.AvailableCommand(name=source.name, description=source.description, input=_input, meta=source.meta)
 
 
 def compaction_summary_chunk(value: v2.CompactionSummaryChunk, context: Context = DEFAULT) -> v1.CompactionSummaryChunk:
@@ -683,14 +681,14 @@ def elicitation_capabilities(
         return support.foreign(elicitation_capabilities, value, v2.ElicitationCapabilities, context)
     source: Any = value
     try:
-        new_form: Any = None if source.form is None else elicitation_form_capabilities(source.form, context)
+        _form: Any = None if source.form is None else elicitation_form_capabilities(source.form, context)
     except CannotExpress:
-        new_form = support.omit(context, "a value of ElicitationCapabilities.form", None)
+        _form = support.omit(context, "a value of ElicitationCapabilities.form", None)
     try:
-        new_url: Any = None if source.url is None else elicitation_url_capabilities(source.url, context)
+        _url: Any = None if source.url is None else elicitation_url_capabilities(source.url, context)
     except CannotExpress:
-        new_url = support.omit(context, "a value of ElicitationCapabilities.url", None)
-    return v1.ElicitationCapabilities(form=new_form, url=new_url, meta=source.meta)
+        _url = support.omit(context, "a value of ElicitationCapabilities.url", None)
+    return v1.ElicitationCapabilities(form=_form, url=_url, meta=source.meta)
 
 
 def elicitation_decline_action(
@@ -725,15 +723,13 @@ def elicitation_schema(value: v2.ElicitationSchema, context: Context = DEFAULT) 
         return support.foreign(elicitation_schema, value, v2.ElicitationSchema, context)
     source: Any = value
     try:
-        new_properties: Any = {
-            key: elicitation_property_schema(item, context) for key, item in source.properties.items()
-        }
+        _properties: Any = {key: elicitation_property_schema(item, context) for key, item in source.properties.items()}
     except CannotExpress:
-        new_properties = support.omit(context, "a value of ElicitationSchema.properties", {})
+        _properties = support.omit(context, "a value of ElicitationSchema.properties", {})
     return v1.ElicitationSchema(
         type=source.type,
         title=source.title,
-        properties=new_properties,
+        properties=_properties,
         required=source.required,
         description=source.description,
         meta=source.meta,
@@ -763,16 +759,16 @@ def embedded_resource(value: v2.EmbeddedResource, context: Context = DEFAULT) ->
         return support.foreign(embedded_resource, value, v2.EmbeddedResource, context)
     source: Any = value
     try:
-        new_annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
+        _annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
     except CannotExpress:
-        new_annotations = support.omit(context, "a value of EmbeddedResource.annotations", None)
+        _annotations = support.omit(context, "a value of EmbeddedResource.annotations", None)
     return v1.EmbeddedResource(
         resource=v1.TextResourceContents(text=source.resource.text, uri=source.resource.uri)
         if type(source.resource) is v2.TextResourceContents
         and source.resource.mime_type is None
         and source.resource.meta is None
         else embedded_resource_resource(source.resource, context),
-        annotations=new_annotations,
+        annotations=_annotations,
         meta=source.meta,
     )
 
@@ -825,10 +821,10 @@ def error_stop_reason(value: v2.ErrorStopReason, context: Context = DEFAULT) -> 
         return support.foreign(error_stop_reason, value, v2.ErrorStopReason, context)
     source: Any = value
     try:
-        new_error: Any = None if source.error is None else error(source.error, context)
+        _error: Any = None if source.error is None else error(source.error, context)
     except CannotExpress:
-        new_error = support.omit(context, "a value of ErrorStopReason.error", None)
-    return v1.ErrorStopReason(error=new_error)
+        _error = support.omit(context, "a value of ErrorStopReason.error", None)
+    return v1.ErrorStopReason(error=_error)
 
 
 def http_header(value: v2.HttpHeader, context: Context = DEFAULT) -> v1.HttpHeader:
@@ -883,10 +879,10 @@ def idle_state_update_fields(value: v2.IdleStateUpdateFields, context: Context =
     if source.background:
         context.left_out("IdleStateUpdateFields.background")
     try:
-        new_error: Any = None if source.error is None else error(source.error, context)
+        _error: Any = None if source.error is None else error(source.error, context)
     except CannotExpress:
-        new_error = support.omit(context, "a value of IdleStateUpdateFields.error", None)
-    return v1.IdleStateUpdate(stop_reason=source.stop_reason, error=new_error, meta=source.meta, extra=source.extra)
+        _error = support.omit(context, "a value of IdleStateUpdateFields.error", None)
+    return v1.IdleStateUpdate(stop_reason=source.stop_reason, error=_error, meta=source.meta, extra=source.extra)
 
 
 def image_content(value: v2.ImageContent, context: Context = DEFAULT) -> v1.ImageContent:
@@ -894,11 +890,11 @@ def image_content(value: v2.ImageContent, context: Context = DEFAULT) -> v1.Imag
         return support.foreign(image_content, value, v2.ImageContent, context)
     source: Any = value
     try:
-        new_annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
+        _annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
     except CannotExpress:
-        new_annotations = support.omit(context, "a value of ImageContent.annotations", None)
+        _annotations = support.omit(context, "a value of ImageContent.annotations", None)
     return v1.ImageContent(
-        data=source.data, mime_type=source.mime_type, annotations=new_annotations, uri=source.uri, meta=source.meta
+        data=source.data, mime_type=source.mime_type, annotations=_annotations, uri=source.uri, meta=source.meta
     )
 
 
@@ -914,23 +910,23 @@ def initialize_request(value: v2.InitializeRequest, context: Context = DEFAULT) 
         return support.foreign(initialize_request, value, v2.InitializeRequest, context)
     source: Any = value
     try:
-        new_client_capabilities: Any = (
+        _client_capabilities: Any = (
             v1_structs.DEFAULT_CLIENT_CAPABILITIES
             if source.capabilities == v2.ClientCapabilities()
             else client_capabilities(source.capabilities, context)
         )
     except CannotExpress:
-        new_client_capabilities = support.omit(
+        _client_capabilities = support.omit(
             context, "a value of InitializeRequest.capabilities", v1_structs.DEFAULT_CLIENT_CAPABILITIES
         )
     try:
-        new_client_info: Any = implementation(source.info, context)
+        _client_info: Any = implementation(source.info, context)
     except CannotExpress:
-        new_client_info = support.omit(context, "a value of InitializeRequest.info", None)
+        _client_info = support.omit(context, "a value of InitializeRequest.info", None)
     return v1.InitializeRequest(
         protocol_version=source.protocol_version,
-        client_capabilities=new_client_capabilities,
-        client_info=new_client_info,
+        client_capabilities=_client_capabilities,
+        client_info=_client_info,
         meta=source.meta,
     )
 
@@ -940,26 +936,26 @@ def initialize_response(value: v2.InitializeResponse, context: Context = DEFAULT
         return support.foreign(initialize_response, value, v2.InitializeResponse, context)
     source: Any = value
     try:
-        new_agent_capabilities: Any = (
+        _agent_capabilities: Any = (
             v1_structs.DEFAULT_AGENT_CAPABILITIES
             if source.capabilities == v2.AgentCapabilities()
             else agent_capabilities(source.capabilities, context)
         )
     except CannotExpress:
-        new_agent_capabilities = support.omit(
+        _agent_capabilities = support.omit(
             context, "a value of InitializeResponse.capabilities", v1_structs.DEFAULT_AGENT_CAPABILITIES
         )
     try:
-        new_agent_info: Any = implementation(source.info, context)
+        _agent_info: Any = implementation(source.info, context)
     except CannotExpress:
-        new_agent_info = support.omit(context, "a value of InitializeResponse.info", None)
+        _agent_info = support.omit(context, "a value of InitializeResponse.info", None)
     return v1.InitializeResponse(
         protocol_version=source.protocol_version,
-        agent_capabilities=new_agent_capabilities,
+        agent_capabilities=_agent_capabilities,
         auth_methods=[]
         if not source.auth_methods
         else support.skipping(auth_method, source.auth_methods, context, "an item of InitializeResponse.authMethods"),
-        agent_info=new_agent_info,
+        agent_info=_agent_info,
         meta=source.meta,
     )
 
@@ -1349,13 +1345,13 @@ def resource_link(value: v2.ResourceLink, context: Context = DEFAULT) -> v1.Reso
     if source.icons:
         context.left_out("ResourceLink.icons")
     try:
-        new_annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
+        _annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
     except CannotExpress:
-        new_annotations = support.omit(context, "a value of ResourceLink.annotations", None)
+        _annotations = support.omit(context, "a value of ResourceLink.annotations", None)
     return v1.ResourceLink(
         name=source.name,
         uri=source.uri,
-        annotations=new_annotations,
+        annotations=_annotations,
         description=source.description,
         mime_type=source.mime_type,
         size=source.size,
@@ -1497,28 +1493,28 @@ def session_capabilities(value: v2.SessionCapabilities, context: Context = DEFAU
     if source.mcp is not None:
         context.left_out("SessionCapabilities.mcp")
     try:
-        new_delete: Any = None if source.delete is None else session_delete_capabilities(source.delete, context)
+        _delete: Any = None if source.delete is None else session_delete_capabilities(source.delete, context)
     except CannotExpress:
-        new_delete = support.omit(context, "a value of SessionCapabilities.delete", None)
+        _delete = support.omit(context, "a value of SessionCapabilities.delete", None)
     try:
-        new_additional_directories: Any = (
+        _additional_directories: Any = (
             None
             if source.additional_directories is None
             else session_additional_directories_capabilities(source.additional_directories, context)
         )
     except CannotExpress:
-        new_additional_directories = support.omit(context, "a value of SessionCapabilities.additionalDirectories", None)
+        _additional_directories = support.omit(context, "a value of SessionCapabilities.additionalDirectories", None)
     try:
-        new_title: Any = None if source.title is None else session_title_capabilities(source.title, context)
+        _title: Any = None if source.title is None else session_title_capabilities(source.title, context)
     except CannotExpress:
-        new_title = support.omit(context, "a value of SessionCapabilities.title", None)
+        _title = support.omit(context, "a value of SessionCapabilities.title", None)
     return v1.SessionCapabilities(
-        delete=new_delete,
-        additional_directories=new_additional_directories,
+        delete=_delete,
+        additional_directories=_additional_directories,
         system_prompt=None
         if source.system_prompt is None
         else session_system_prompt_capabilities(source.system_prompt, context),
-        title=new_title,
+        title=_title,
         meta=source.meta,
     )
 
@@ -1686,10 +1682,10 @@ def session_system_prompt_capabilities(
         return support.foreign(session_system_prompt_capabilities, value, v2.SessionSystemPromptCapabilities, context)
     source: Any = value
     try:
-        new_mode: Any = None if source.mode is None else session_system_prompt_mode_capabilities(source.mode, context)
+        _mode: Any = None if source.mode is None else session_system_prompt_mode_capabilities(source.mode, context)
     except CannotExpress:
-        new_mode = support.omit(context, "a value of SessionSystemPromptCapabilities.mode", None)
-    return v1.SessionSystemPromptCapabilities(mode=new_mode, meta=source.meta)
+        _mode = support.omit(context, "a value of SessionSystemPromptCapabilities.mode", None)
+    return v1.SessionSystemPromptCapabilities(mode=_mode, meta=source.meta)
 
 
 def session_system_prompt_mode_capabilities(
@@ -1701,12 +1697,12 @@ def session_system_prompt_mode_capabilities(
         )
     source: Any = value
     try:
-        new_override: Any = (
+        _override: Any = (
             None if source.override is None else session_system_prompt_override_capabilities(source.override, context)
         )
     except CannotExpress:
-        new_override = support.omit(context, "a value of SessionSystemPromptModeCapabilities.override", None)
-    return v1.SessionSystemPromptModeCapabilities(override=new_override, meta=source.meta)
+        _override = support.omit(context, "a value of SessionSystemPromptModeCapabilities.override", None)
+    return v1.SessionSystemPromptModeCapabilities(override=_override, meta=source.meta)
 
 
 def session_system_prompt_override_capabilities(
@@ -1792,7 +1788,7 @@ def string_property_schema(value: v2.StringPropertySchema, context: Context = DE
         return support.foreign(string_property_schema, value, v2.StringPropertySchema, context)
     source: Any = value
     try:
-        new_format: Any = (
+        _format: Any = (
             None
             if source.format is None
             else source.format
@@ -1800,20 +1796,20 @@ def string_property_schema(value: v2.StringPropertySchema, context: Context = DE
             else support.refuse(1, "this value of StringPropertySchema.format")
         )
     except CannotExpress:
-        new_format = support.omit(context, "a value of StringPropertySchema.format", None)
+        _format = support.omit(context, "a value of StringPropertySchema.format", None)
     try:
-        new_one_of: Any = None if source.one_of is None else [enum_option(item, context) for item in source.one_of]
+        _one_of: Any = None if source.one_of is None else [enum_option(item, context) for item in source.one_of]
     except CannotExpress:
-        new_one_of = support.omit(context, "a value of StringPropertySchema.oneOf", None)
+        _one_of = support.omit(context, "a value of StringPropertySchema.oneOf", None)
     return v1.StringPropertySchema(
         title=source.title,
         description=source.description,
         min_length=source.min_length,
         max_length=source.max_length,
-        format=new_format,
+        format=_format,
         default=source.default,
         enum=source.enum,
-        one_of=new_one_of,
+        one_of=_one_of,
         meta=source.meta,
     )
 
@@ -1825,10 +1821,10 @@ def subagent_session_capabilities(
         return support.foreign(subagent_session_capabilities, value, v2.SubagentSessionCapabilities, context)
     source: Any = value
     try:
-        new_cancel: Any = None if source.cancel is None else session_cancel_capabilities(source.cancel, context)
+        _cancel: Any = None if source.cancel is None else session_cancel_capabilities(source.cancel, context)
     except CannotExpress:
-        new_cancel = support.omit(context, "a value of SubagentSessionCapabilities.cancel", None)
-    return v1.SubagentSessionCapabilities(cancel=new_cancel, meta=source.meta)
+        _cancel = support.omit(context, "a value of SubagentSessionCapabilities.cancel", None)
+    return v1.SubagentSessionCapabilities(cancel=_cancel, meta=source.meta)
 
 
 def subagent_update(value: v2.SubagentUpdate, context: Context = DEFAULT) -> v1.SubagentUpdate:
@@ -1836,7 +1832,7 @@ def subagent_update(value: v2.SubagentUpdate, context: Context = DEFAULT) -> v1.
         return support.foreign(subagent_update, value, v2.SubagentUpdate, context)
     source: Any = value
     try:
-        new_capabilities: Any = (
+        _capabilities: Any = (
             UNSET
             if source.capabilities is UNSET
             else None
@@ -1844,9 +1840,9 @@ def subagent_update(value: v2.SubagentUpdate, context: Context = DEFAULT) -> v1.
             else subagent_session_capabilities(source.capabilities, context)
         )
     except CannotExpress:
-        new_capabilities = support.omit(context, "a value of SubagentUpdate.capabilities", UNSET)
+        _capabilities = support.omit(context, "a value of SubagentUpdate.capabilities", UNSET)
     try:
-        new_state: Any = (
+        _state: Any = (
             UNSET
             if source.state is UNSET
             else None
@@ -1854,13 +1850,13 @@ def subagent_update(value: v2.SubagentUpdate, context: Context = DEFAULT) -> v1.
             else state_update_fields(source.state, context)
         )
     except CannotExpress:
-        new_state = support.omit(context, "a value of SubagentUpdate.state", UNSET)
+        _state = support.omit(context, "a value of SubagentUpdate.state", UNSET)
     return v1.SubagentUpdate(
         session_id=source.session_id,
         title=source.title,
         description=source.description,
-        capabilities=new_capabilities,
-        state=new_state,
+        capabilities=_capabilities,
+        state=_state,
         cwd=source.cwd,
         additional_directories=source.additional_directories,
         meta=source.meta,
@@ -1881,7 +1877,7 @@ def terminal_exit_status(value: v2.TerminalExitStatus, context: Context = DEFAUL
         return support.foreign(terminal_exit_status, value, v2.TerminalExitStatus, context)
     source: Any = value
     try:
-        new_exit_code: Any = (
+        _exit_code: Any = (
             None
             if source.exit_code is None
             else source.exit_code
@@ -1889,8 +1885,8 @@ def terminal_exit_status(value: v2.TerminalExitStatus, context: Context = DEFAUL
             else support.refuse(1, "this value of TerminalExitStatus.exitCode")
         )
     except CannotExpress:
-        new_exit_code = support.omit(context, "a value of TerminalExitStatus.exitCode", None)
-    return v1.TerminalExitStatus(exit_code=new_exit_code, signal=source.signal, meta=source.meta)
+        _exit_code = support.omit(context, "a value of TerminalExitStatus.exitCode", None)
+    return v1.TerminalExitStatus(exit_code=_exit_code, signal=source.signal, meta=source.meta)
 
 
 def text_command_input(value: v2.TextCommandInput, context: Context = DEFAULT) -> v1.UnstructuredCommandInput:
@@ -1905,10 +1901,10 @@ def text_content(value: v2.TextContent, context: Context = DEFAULT) -> v1.TextCo
         return support.foreign(text_content, value, v2.TextContent, context)
     source: Any = value
     try:
-        new_annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
+        _annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
     except CannotExpress:
-        new_annotations = support.omit(context, "a value of TextContent.annotations", None)
-    return v1.TextContent(text=source.text, annotations=new_annotations, meta=source.meta)
+        _annotations = support.omit(context, "a value of TextContent.annotations", None)
+    return v1.TextContent(text=source.text, annotations=_annotations, meta=source.meta)
 
 
 def text_resource_contents(value: v2.TextResourceContents, context: Context = DEFAULT) -> v1.TextResourceContents:
@@ -1941,7 +1937,7 @@ def tool_call_update(value: v2.ToolCallUpdate, context: Context = DEFAULT) -> v1
     if source.capabilities is not None and source.capabilities is not UNSET:
         context.left_out("ToolCallUpdate.capabilities")
     try:
-        new_kind: Any = (
+        _kind: Any = (
             None
             if source.kind is UNSET
             else "other"
@@ -1952,9 +1948,9 @@ def tool_call_update(value: v2.ToolCallUpdate, context: Context = DEFAULT) -> v1
             else support.refuse(1, "this value of ToolCallUpdate.kind")
         )
     except CannotExpress:
-        new_kind = support.omit(context, "a value of ToolCallUpdate.kind", None)
+        _kind = support.omit(context, "a value of ToolCallUpdate.kind", None)
     try:
-        new_status: Any = (
+        _status: Any = (
             None
             if source.status is UNSET
             else "pending"
@@ -1968,11 +1964,11 @@ def tool_call_update(value: v2.ToolCallUpdate, context: Context = DEFAULT) -> v1
             else support.refuse(1, "this value of ToolCallUpdate.status")
         )
     except CannotExpress:
-        new_status = support.omit(context, "a value of ToolCallUpdate.status", None)
+        _status = support.omit(context, "a value of ToolCallUpdate.status", None)
     return v1.ToolCallUpdate(
         tool_call_id=source.tool_call_id,
-        kind=new_kind,
-        status=new_status,
+        kind=_kind,
+        status=_status,
         title=None
         if source.title is UNSET
         else support.omit(context, "the clearing of ToolCallUpdate.title", None)
@@ -2020,7 +2016,7 @@ def tool_call_update_as_tool_call(
     if source.capabilities is not None and source.capabilities is not UNSET:
         context.left_out("ToolCallUpdate.capabilities")
     try:
-        new_kind: Any = (
+        _kind: Any = (
             None
             if source.kind is UNSET
             else "other"
@@ -2031,9 +2027,9 @@ def tool_call_update_as_tool_call(
             else support.refuse(1, "this value of ToolCallUpdate.kind")
         )
     except CannotExpress:
-        new_kind = support.omit(context, "a value of ToolCallUpdate.kind", None)
+        _kind = support.omit(context, "a value of ToolCallUpdate.kind", None)
     try:
-        new_status: Any = (
+        _status: Any = (
             None
             if source.status is UNSET
             else "pending"
@@ -2047,7 +2043,7 @@ def tool_call_update_as_tool_call(
             else support.refuse(1, "this value of ToolCallUpdate.status")
         )
     except CannotExpress:
-        new_status = support.omit(context, "a value of ToolCallUpdate.status", None)
+        _status = support.omit(context, "a value of ToolCallUpdate.status", None)
     return v1.ToolCall(
         tool_call_id=source.tool_call_id,
         title=(title if title is not None else support.refuse(1, "ToolCallUpdate without title"))
@@ -2058,8 +2054,8 @@ def tool_call_update_as_tool_call(
         else support.omit(context, "the clearing of ToolCallUpdate.name", None)
         if source.name is None
         else source.name,
-        kind=new_kind,
-        status=new_status,
+        kind=_kind,
+        status=_status,
         content=[]
         if source.content is UNSET or source.content is None
         else support.skipping(tool_call_content, source.content, context, "an item of ToolCallUpdate.content"),
@@ -2091,7 +2087,7 @@ def tool_call_update_fields(value: v2.ToolCallUpdateFields, context: Context = D
     if source.capabilities is not None and source.capabilities is not UNSET:
         context.left_out("ToolCallUpdateFields.capabilities")
     try:
-        new_kind: Any = (
+        _kind: Any = (
             None
             if source.kind is UNSET
             else "other"
@@ -2102,9 +2098,9 @@ def tool_call_update_fields(value: v2.ToolCallUpdateFields, context: Context = D
             else support.refuse(1, "this value of ToolCallUpdateFields.kind")
         )
     except CannotExpress:
-        new_kind = support.omit(context, "a value of ToolCallUpdateFields.kind", None)
+        _kind = support.omit(context, "a value of ToolCallUpdateFields.kind", None)
     try:
-        new_status: Any = (
+        _status: Any = (
             None
             if source.status is UNSET
             else "pending"
@@ -2118,11 +2114,11 @@ def tool_call_update_fields(value: v2.ToolCallUpdateFields, context: Context = D
             else support.refuse(1, "this value of ToolCallUpdateFields.status")
         )
     except CannotExpress:
-        new_status = support.omit(context, "a value of ToolCallUpdateFields.status", None)
+        _status = support.omit(context, "a value of ToolCallUpdateFields.status", None)
     return v1.ToolCallUpdateFields(
         tool_call_id=source.tool_call_id,
-        kind=new_kind,
-        status=new_status,
+        kind=_kind,
+        status=_status,
         title=None
         if source.title is UNSET
         else support.omit(context, "the clearing of ToolCallUpdateFields.title", None)
@@ -2192,9 +2188,9 @@ def usage_update(
         return support.foreign(usage_update, value, v2.UsageUpdate, context, used=used, size=size)
     source: Any = value
     try:
-        new_cost: Any = None if source.cost is UNSET or source.cost is None else cost(source.cost, context)
+        _cost: Any = None if source.cost is UNSET or source.cost is None else cost(source.cost, context)
     except CannotExpress:
-        new_cost = support.omit(context, "a value of UsageUpdate.cost", None)
+        _cost = support.omit(context, "a value of UsageUpdate.cost", None)
     return v1.UsageUpdate(
         used=(used if used is not None else support.refuse(1, "UsageUpdate without used"))
         if source.used is UNSET or source.used is None
@@ -2202,7 +2198,7 @@ def usage_update(
         size=(size if size is not None else support.refuse(1, "UsageUpdate without size"))
         if source.size is UNSET or source.size is None
         else source.size,
-        cost=new_cost,
+        cost=_cost,
         meta=None
         if source.meta is UNSET
         else support.omit(context, "the clearing of UsageUpdate._meta", None)

@@ -189,10 +189,10 @@ def agent_auth_capabilities(value: v1.AgentAuthCapabilities, context: Context = 
     if source.logout is not None:
         context.left_out("AgentAuthCapabilities.logout")
     try:
-        new_status: Any = None if source.status is None else auth_status_capabilities(source.status, context)
+        _status: Any = None if source.status is None else auth_status_capabilities(source.status, context)
     except CannotExpress:
-        new_status = support.omit(context, "a value of AgentAuthCapabilities.status", None)
-    return v2.AgentAuthCapabilities(status=new_status, meta=source.meta)
+        _status = support.omit(context, "a value of AgentAuthCapabilities.status", None)
+    return v2.AgentAuthCapabilities(status=_status, meta=source.meta)
 
 
 def agent_capabilities(value: v1.AgentCapabilities, context: Context = DEFAULT) -> v2.AgentCapabilities:
@@ -202,35 +202,33 @@ def agent_capabilities(value: v1.AgentCapabilities, context: Context = DEFAULT) 
     if source.load_session:
         context.left_out("AgentCapabilities.loadSession")
     try:
-        new_session: Any = session_capabilities(source.session_capabilities, context)
+        _session: Any = session_capabilities(source.session_capabilities, context)
     except CannotExpress:
-        new_session = support.omit(context, "a value of AgentCapabilities.sessionCapabilities", None)
+        _session = support.omit(context, "a value of AgentCapabilities.sessionCapabilities", None)
     try:
-        new_prompt: Any = (
+        _prompt: Any = (
             None
             if source.prompt_capabilities == v1.PromptCapabilities()
             else prompt_capabilities(source.prompt_capabilities, context)
         )
     except CannotExpress:
-        new_prompt = support.omit(context, "a value of AgentCapabilities.promptCapabilities", None)
+        _prompt = support.omit(context, "a value of AgentCapabilities.promptCapabilities", None)
     try:
-        new_mcp: Any = (
+        _mcp: Any = (
             None
             if source.mcp_capabilities == v1.McpCapabilities()
             else mcp_capabilities(source.mcp_capabilities, context)
         )
     except CannotExpress:
-        new_mcp = support.omit(context, "a value of AgentCapabilities.mcpCapabilities", None)
+        _mcp = support.omit(context, "a value of AgentCapabilities.mcpCapabilities", None)
     try:
-        new_auth: Any = (
+        _auth: Any = (
             None if source.auth == v1.AgentAuthCapabilities() else agent_auth_capabilities(source.auth, context)
         )
     except CannotExpress:
-        new_auth = support.omit(context, "a value of AgentCapabilities.auth", None)
+        _auth = support.omit(context, "a value of AgentCapabilities.auth", None)
     return v2.AgentCapabilities(
-        session=replace((new_session) or v2.SessionCapabilities(), prompt=new_prompt, mcp=new_mcp),
-        auth=new_auth,
-        meta=source.meta,
+        session=replace((_session) or v2.SessionCapabilities(), prompt=_prompt, mcp=_mcp), auth=_auth, meta=source.meta
     )
 
 
@@ -293,7 +291,7 @@ def annotations_(value: v1.Annotations, context: Context = DEFAULT) -> v2.Annota
         return support.foreign(annotations_, value, v1.Annotations, context)
     source: Any = value
     try:
-        new_priority: Any = (
+        _priority: Any = (
             None
             if source.priority is None
             else source.priority
@@ -301,9 +299,9 @@ def annotations_(value: v1.Annotations, context: Context = DEFAULT) -> v2.Annota
             else support.refuse(2, "this value of Annotations.priority")
         )
     except CannotExpress:
-        new_priority = support.omit(context, "a value of Annotations.priority", None)
+        _priority = support.omit(context, "a value of Annotations.priority", None)
     return v2.Annotations(
-        audience=source.audience, last_modified=source.last_modified, priority=new_priority, meta=source.meta
+        audience=source.audience, last_modified=source.last_modified, priority=_priority, meta=source.meta
     )
 
 
@@ -312,10 +310,10 @@ def audio_content(value: v1.AudioContent, context: Context = DEFAULT) -> v2.Audi
         return support.foreign(audio_content, value, v1.AudioContent, context)
     source: Any = value
     try:
-        new_annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
+        _annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
     except CannotExpress:
-        new_annotations = support.omit(context, "a value of AudioContent.annotations", None)
-    return v2.AudioContent(data=source.data, mime_type=source.mime_type, annotations=new_annotations, meta=source.meta)
+        _annotations = support.omit(context, "a value of AudioContent.annotations", None)
+    return v2.AudioContent(data=source.data, mime_type=source.mime_type, annotations=_annotations, meta=source.meta)
 
 
 def auth_account(value: v1.AuthAccount, context: Context = DEFAULT) -> v2.AuthAccount:
@@ -426,10 +424,10 @@ def available_command(value: v1.AvailableCommand, context: Context = DEFAULT) ->
         return support.foreign(available_command, value, v1.AvailableCommand, context)
     source: Any = value
     try:
-        new_input: Any = None if source.input is None else unstructured_command_input(source.input, context)
+        _input: Any = None if source.input is None else unstructured_command_input(source.input, context)
     except CannotExpress:
-        new_input = support.omit(context, "a value of AvailableCommand.input", None)
-    return v2.Command(name=source.name, description=source.description, input=new_input, meta=source.meta)
+        _input = support.omit(context, "a value of AvailableCommand.input", None)
+    return v2.Command(name=source.name, description=source.description, input=_input, meta=source.meta)
 
 
 def available_commands_update(
@@ -526,16 +524,16 @@ def client_capabilities(value: v1.ClientCapabilities, context: Context = DEFAULT
     if source.plan is not None:
         context.left_out("ClientCapabilities.plan")
     try:
-        new_auth: Any = None if source.auth == v1.AuthCapabilities() else auth_capabilities(source.auth, context)
+        _auth: Any = None if source.auth == v1.AuthCapabilities() else auth_capabilities(source.auth, context)
     except CannotExpress:
-        new_auth = support.omit(context, "a value of ClientCapabilities.auth", None)
+        _auth = support.omit(context, "a value of ClientCapabilities.auth", None)
     try:
-        new_elicitation: Any = (
+        _elicitation: Any = (
             None if source.elicitation is None else elicitation_capabilities(source.elicitation, context)
         )
     except CannotExpress:
-        new_elicitation = support.omit(context, "a value of ClientCapabilities.elicitation", None)
-    return v2.ClientCapabilities(auth=new_auth, elicitation=new_elicitation, meta=source.meta)
+        _elicitation = support.omit(context, "a value of ClientCapabilities.elicitation", None)
+    return v2.ClientCapabilities(auth=_auth, elicitation=_elicitation, meta=source.meta)
 
 
 def client_notification(value: v1.ClientNotification, context: Context = DEFAULT) -> v2.ClientNotification:
@@ -700,14 +698,14 @@ def elicitation_capabilities(
         return support.foreign(elicitation_capabilities, value, v1.ElicitationCapabilities, context)
     source: Any = value
     try:
-        new_form: Any = None if source.form is None else elicitation_form_capabilities(source.form, context)
+        _form: Any = None if source.form is None else elicitation_form_capabilities(source.form, context)
     except CannotExpress:
-        new_form = support.omit(context, "a value of ElicitationCapabilities.form", None)
+        _form = support.omit(context, "a value of ElicitationCapabilities.form", None)
     try:
-        new_url: Any = None if source.url is None else elicitation_url_capabilities(source.url, context)
+        _url: Any = None if source.url is None else elicitation_url_capabilities(source.url, context)
     except CannotExpress:
-        new_url = support.omit(context, "a value of ElicitationCapabilities.url", None)
-    return v2.ElicitationCapabilities(form=new_form, url=new_url, meta=source.meta)
+        _url = support.omit(context, "a value of ElicitationCapabilities.url", None)
+    return v2.ElicitationCapabilities(form=_form, url=_url, meta=source.meta)
 
 
 def elicitation_decline_action(
@@ -782,16 +780,16 @@ def embedded_resource(value: v1.EmbeddedResource, context: Context = DEFAULT) ->
         return support.foreign(embedded_resource, value, v1.EmbeddedResource, context)
     source: Any = value
     try:
-        new_annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
+        _annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
     except CannotExpress:
-        new_annotations = support.omit(context, "a value of EmbeddedResource.annotations", None)
+        _annotations = support.omit(context, "a value of EmbeddedResource.annotations", None)
     return v2.EmbeddedResource(
         resource=v2.TextResourceContents(text=source.resource.text, uri=source.resource.uri)
         if type(source.resource) is v1.TextResourceContents
         and source.resource.mime_type is None
         and source.resource.meta is None
         else embedded_resource_resource(source.resource, context),
-        annotations=new_annotations,
+        annotations=_annotations,
         meta=source.meta,
     )
 
@@ -838,10 +836,10 @@ def error_stop_reason(value: v1.ErrorStopReason, context: Context = DEFAULT) -> 
         return support.foreign(error_stop_reason, value, v1.ErrorStopReason, context)
     source: Any = value
     try:
-        new_error: Any = None if source.error is None else error(source.error, context)
+        _error: Any = None if source.error is None else error(source.error, context)
     except CannotExpress:
-        new_error = support.omit(context, "a value of ErrorStopReason.error", None)
-    return v2.ErrorStopReason(error=new_error)
+        _error = support.omit(context, "a value of ErrorStopReason.error", None)
+    return v2.ErrorStopReason(error=_error)
 
 
 def http_header(value: v1.HttpHeader, context: Context = DEFAULT) -> v2.HttpHeader:
@@ -858,12 +856,10 @@ def idle_state_update_as_idle_state_update_fields(
         return support.foreign(idle_state_update_as_idle_state_update_fields, value, v1.IdleStateUpdate, context)
     source: Any = value
     try:
-        new_error: Any = None if source.error is None else error(source.error, context)
+        _error: Any = None if source.error is None else error(source.error, context)
     except CannotExpress:
-        new_error = support.omit(context, "a value of IdleStateUpdate.error", None)
-    return v2.IdleStateUpdateFields(
-        stop_reason=source.stop_reason, error=new_error, meta=source.meta, extra=source.extra
-    )
+        _error = support.omit(context, "a value of IdleStateUpdate.error", None)
+    return v2.IdleStateUpdateFields(stop_reason=source.stop_reason, error=_error, meta=source.meta, extra=source.extra)
 
 
 def image_content(value: v1.ImageContent, context: Context = DEFAULT) -> v2.ImageContent:
@@ -871,11 +867,11 @@ def image_content(value: v1.ImageContent, context: Context = DEFAULT) -> v2.Imag
         return support.foreign(image_content, value, v1.ImageContent, context)
     source: Any = value
     try:
-        new_annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
+        _annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
     except CannotExpress:
-        new_annotations = support.omit(context, "a value of ImageContent.annotations", None)
+        _annotations = support.omit(context, "a value of ImageContent.annotations", None)
     return v2.ImageContent(
-        data=source.data, mime_type=source.mime_type, uri=source.uri, annotations=new_annotations, meta=source.meta
+        data=source.data, mime_type=source.mime_type, uri=source.uri, annotations=_annotations, meta=source.meta
     )
 
 
@@ -893,13 +889,13 @@ def initialize_request(
         return support.foreign(initialize_request, value, v1.InitializeRequest, context, info=info)
     source: Any = value
     try:
-        new_capabilities: Any = (
+        _capabilities: Any = (
             v2_structs.DEFAULT_CLIENT_CAPABILITIES
             if source.client_capabilities == v1.ClientCapabilities()
             else client_capabilities(source.client_capabilities, context)
         )
     except CannotExpress:
-        new_capabilities = support.omit(
+        _capabilities = support.omit(
             context, "a value of InitializeRequest.clientCapabilities", v2_structs.DEFAULT_CLIENT_CAPABILITIES
         )
     return v2.InitializeRequest(
@@ -907,7 +903,7 @@ def initialize_request(
         info=(info if info is not None else support.refuse(2, "InitializeRequest without info"))
         if source.client_info is None
         else implementation(source.client_info, context),
-        capabilities=new_capabilities,
+        capabilities=_capabilities,
         meta=source.meta,
     )
 
@@ -919,13 +915,13 @@ def initialize_response(
         return support.foreign(initialize_response, value, v1.InitializeResponse, context, info=info)
     source: Any = value
     try:
-        new_capabilities: Any = (
+        _capabilities: Any = (
             v2_structs.DEFAULT_AGENT_CAPABILITIES
             if source.agent_capabilities == v1.AgentCapabilities()
             else agent_capabilities(source.agent_capabilities, context)
         )
     except CannotExpress:
-        new_capabilities = support.omit(
+        _capabilities = support.omit(
             context, "a value of InitializeResponse.agentCapabilities", v2_structs.DEFAULT_AGENT_CAPABILITIES
         )
     return v2.InitializeResponse(
@@ -933,7 +929,7 @@ def initialize_response(
         info=(info if info is not None else support.refuse(2, "InitializeResponse without info"))
         if source.agent_info is None
         else implementation(source.agent_info, context),
-        capabilities=new_capabilities,
+        capabilities=_capabilities,
         auth_methods=[]
         if not source.auth_methods
         else support.skipping(auth_method, source.auth_methods, context, "an item of InitializeResponse.authMethods"),
@@ -1031,10 +1027,10 @@ def mcp_server_http(value: v1.McpServerHttp, context: Context = DEFAULT) -> v2.M
         return support.foreign(mcp_server_http, value, v1.McpServerHttp, context)
     source: Any = value
     try:
-        new_headers: Any = [http_header(item, context) for item in source.headers]
+        _headers: Any = [http_header(item, context) for item in source.headers]
     except CannotExpress:
-        new_headers = support.omit(context, "a value of McpServerHttp.headers", [])
-    return v2.McpServerHttp(name=source.name, url=source.url, headers=new_headers, meta=source.meta)
+        _headers = support.omit(context, "a value of McpServerHttp.headers", [])
+    return v2.McpServerHttp(name=source.name, url=source.url, headers=_headers, meta=source.meta)
 
 
 def mcp_server_stdio(value: v1.McpServerStdio, context: Context = DEFAULT) -> v2.McpServerStdio:
@@ -1042,10 +1038,10 @@ def mcp_server_stdio(value: v1.McpServerStdio, context: Context = DEFAULT) -> v2
         return support.foreign(mcp_server_stdio, value, v1.McpServerStdio, context)
     source: Any = value
     try:
-        new_env: Any = [env_variable(item, context) for item in source.env]
+        _env: Any = [env_variable(item, context) for item in source.env]
     except CannotExpress:
-        new_env = support.omit(context, "a value of McpServerStdio.env", [])
-    return v2.McpServerStdio(name=source.name, command=source.command, args=source.args, env=new_env, meta=source.meta)
+        _env = support.omit(context, "a value of McpServerStdio.env", [])
+    return v2.McpServerStdio(name=source.name, command=source.command, args=source.args, env=_env, meta=source.meta)
 
 
 def multi_select_property_schema(
@@ -1351,7 +1347,7 @@ def resource_link(value: v1.ResourceLink, context: Context = DEFAULT) -> v2.Reso
         return support.foreign(resource_link, value, v1.ResourceLink, context)
     source: Any = value
     try:
-        new_size: Any = (
+        _size: Any = (
             None
             if source.size is None
             else source.size
@@ -1359,19 +1355,19 @@ def resource_link(value: v1.ResourceLink, context: Context = DEFAULT) -> v2.Reso
             else support.refuse(2, "this value of ResourceLink.size")
         )
     except CannotExpress:
-        new_size = support.omit(context, "a value of ResourceLink.size", None)
+        _size = support.omit(context, "a value of ResourceLink.size", None)
     try:
-        new_annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
+        _annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
     except CannotExpress:
-        new_annotations = support.omit(context, "a value of ResourceLink.annotations", None)
+        _annotations = support.omit(context, "a value of ResourceLink.annotations", None)
     return v2.ResourceLink(
         name=source.name,
         uri=source.uri,
         title=source.title,
         description=source.description,
         mime_type=source.mime_type,
-        size=new_size,
-        annotations=new_annotations,
+        size=_size,
+        annotations=_annotations,
         meta=source.meta,
     )
 
@@ -1485,28 +1481,28 @@ def session_capabilities(value: v1.SessionCapabilities, context: Context = DEFAU
     if source.close is not None:
         context.left_out("SessionCapabilities.close")
     try:
-        new_delete: Any = None if source.delete is None else session_delete_capabilities(source.delete, context)
+        _delete: Any = None if source.delete is None else session_delete_capabilities(source.delete, context)
     except CannotExpress:
-        new_delete = support.omit(context, "a value of SessionCapabilities.delete", None)
+        _delete = support.omit(context, "a value of SessionCapabilities.delete", None)
     try:
-        new_additional_directories: Any = (
+        _additional_directories: Any = (
             None
             if source.additional_directories is None
             else session_additional_directories_capabilities(source.additional_directories, context)
         )
     except CannotExpress:
-        new_additional_directories = support.omit(context, "a value of SessionCapabilities.additionalDirectories", None)
+        _additional_directories = support.omit(context, "a value of SessionCapabilities.additionalDirectories", None)
     try:
-        new_title: Any = None if source.title is None else session_title_capabilities(source.title, context)
+        _title: Any = None if source.title is None else session_title_capabilities(source.title, context)
     except CannotExpress:
-        new_title = support.omit(context, "a value of SessionCapabilities.title", None)
+        _title = support.omit(context, "a value of SessionCapabilities.title", None)
     return v2.SessionCapabilities(
-        delete=new_delete,
-        additional_directories=new_additional_directories,
+        delete=_delete,
+        additional_directories=_additional_directories,
         system_prompt=None
         if source.system_prompt is None
         else session_system_prompt_capabilities(source.system_prompt, context),
-        title=new_title,
+        title=_title,
         meta=source.meta,
     )
 
@@ -1696,10 +1692,10 @@ def session_system_prompt_capabilities(
         return support.foreign(session_system_prompt_capabilities, value, v1.SessionSystemPromptCapabilities, context)
     source: Any = value
     try:
-        new_mode: Any = None if source.mode is None else session_system_prompt_mode_capabilities(source.mode, context)
+        _mode: Any = None if source.mode is None else session_system_prompt_mode_capabilities(source.mode, context)
     except CannotExpress:
-        new_mode = support.omit(context, "a value of SessionSystemPromptCapabilities.mode", None)
-    return v2.SessionSystemPromptCapabilities(mode=new_mode, meta=source.meta)
+        _mode = support.omit(context, "a value of SessionSystemPromptCapabilities.mode", None)
+    return v2.SessionSystemPromptCapabilities(mode=_mode, meta=source.meta)
 
 
 def session_system_prompt_mode_capabilities(
@@ -1711,12 +1707,12 @@ def session_system_prompt_mode_capabilities(
         )
     source: Any = value
     try:
-        new_override: Any = (
+        _override: Any = (
             None if source.override is None else session_system_prompt_override_capabilities(source.override, context)
         )
     except CannotExpress:
-        new_override = support.omit(context, "a value of SessionSystemPromptModeCapabilities.override", None)
-    return v2.SessionSystemPromptModeCapabilities(override=new_override, meta=source.meta)
+        _override = support.omit(context, "a value of SessionSystemPromptModeCapabilities.override", None)
+    return v2.SessionSystemPromptModeCapabilities(override=_override, meta=source.meta)
 
 
 def session_system_prompt_override_capabilities(
@@ -1806,13 +1802,13 @@ def string_property_schema(value: v1.StringPropertySchema, context: Context = DE
     if source.pattern is not None:
         context.left_out("StringPropertySchema.pattern")
     try:
-        new_enum: Any = (
+        _enum: Any = (
             None if source.enum is None else support.sized(source.enum, 1, None, 2, "StringPropertySchema.enum")
         )
     except CannotExpress:
-        new_enum = support.omit(context, "a value of StringPropertySchema.enum", None)
+        _enum = support.omit(context, "a value of StringPropertySchema.enum", None)
     try:
-        new_one_of: Any = (
+        _one_of: Any = (
             None
             if source.one_of is None
             else support.sized(
@@ -1820,7 +1816,7 @@ def string_property_schema(value: v1.StringPropertySchema, context: Context = DE
             )
         )
     except CannotExpress:
-        new_one_of = support.omit(context, "a value of StringPropertySchema.oneOf", None)
+        _one_of = support.omit(context, "a value of StringPropertySchema.oneOf", None)
     return v2.StringPropertySchema(
         title=source.title,
         description=source.description,
@@ -1828,8 +1824,8 @@ def string_property_schema(value: v1.StringPropertySchema, context: Context = DE
         max_length=source.max_length,
         format=source.format,
         default=source.default,
-        enum=new_enum,
-        one_of=new_one_of,
+        enum=_enum,
+        one_of=_one_of,
         meta=source.meta,
     )
 
@@ -1841,10 +1837,10 @@ def subagent_session_capabilities(
         return support.foreign(subagent_session_capabilities, value, v1.SubagentSessionCapabilities, context)
     source: Any = value
     try:
-        new_cancel: Any = None if source.cancel is None else session_cancel_capabilities(source.cancel, context)
+        _cancel: Any = None if source.cancel is None else session_cancel_capabilities(source.cancel, context)
     except CannotExpress:
-        new_cancel = support.omit(context, "a value of SubagentSessionCapabilities.cancel", None)
-    return v2.SubagentSessionCapabilities(cancel=new_cancel, meta=source.meta)
+        _cancel = support.omit(context, "a value of SubagentSessionCapabilities.cancel", None)
+    return v2.SubagentSessionCapabilities(cancel=_cancel, meta=source.meta)
 
 
 def subagent_update(value: v1.SubagentUpdate, context: Context = DEFAULT) -> v2.SubagentUpdate:
@@ -1852,7 +1848,7 @@ def subagent_update(value: v1.SubagentUpdate, context: Context = DEFAULT) -> v2.
         return support.foreign(subagent_update, value, v1.SubagentUpdate, context)
     source: Any = value
     try:
-        new_capabilities: Any = (
+        _capabilities: Any = (
             UNSET
             if source.capabilities is UNSET
             else None
@@ -1860,19 +1856,19 @@ def subagent_update(value: v1.SubagentUpdate, context: Context = DEFAULT) -> v2.
             else subagent_session_capabilities(source.capabilities, context)
         )
     except CannotExpress:
-        new_capabilities = support.omit(context, "a value of SubagentUpdate.capabilities", UNSET)
+        _capabilities = support.omit(context, "a value of SubagentUpdate.capabilities", UNSET)
     try:
-        new_state: Any = (
+        _state: Any = (
             UNSET if source.state is UNSET else None if source.state is None else state_update(source.state, context)
         )
     except CannotExpress:
-        new_state = support.omit(context, "a value of SubagentUpdate.state", UNSET)
+        _state = support.omit(context, "a value of SubagentUpdate.state", UNSET)
     return v2.SubagentUpdate(
         session_id=source.session_id,
         title=source.title,
         description=source.description,
-        capabilities=new_capabilities,
-        state=new_state,
+        capabilities=_capabilities,
+        state=_state,
         cwd=source.cwd,
         additional_directories=source.additional_directories,
         meta=source.meta,
@@ -1904,10 +1900,10 @@ def text_content(value: v1.TextContent, context: Context = DEFAULT) -> v2.TextCo
         return support.foreign(text_content, value, v1.TextContent, context)
     source: Any = value
     try:
-        new_annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
+        _annotations: Any = None if source.annotations is None else annotations_(source.annotations, context)
     except CannotExpress:
-        new_annotations = support.omit(context, "a value of TextContent.annotations", None)
-    return v2.TextContent(text=source.text, annotations=new_annotations, meta=source.meta)
+        _annotations = support.omit(context, "a value of TextContent.annotations", None)
+    return v2.TextContent(text=source.text, annotations=_annotations, meta=source.meta)
 
 
 def text_resource_contents(value: v1.TextResourceContents, context: Context = DEFAULT) -> v2.TextResourceContents:
@@ -1958,7 +1954,7 @@ def tool_call_location(value: v1.ToolCallLocation, context: Context = DEFAULT) -
         return support.foreign(tool_call_location, value, v1.ToolCallLocation, context)
     source: Any = value
     try:
-        new_line: Any = (
+        _line: Any = (
             None
             if source.line is None
             else source.line
@@ -1966,8 +1962,8 @@ def tool_call_location(value: v1.ToolCallLocation, context: Context = DEFAULT) -
             else support.refuse(2, "this value of ToolCallLocation.line")
         )
     except CannotExpress:
-        new_line = support.omit(context, "a value of ToolCallLocation.line", None)
-    return v2.ToolCallLocation(path=source.path, line=new_line, meta=source.meta)
+        _line = support.omit(context, "a value of ToolCallLocation.line", None)
+    return v2.ToolCallLocation(path=source.path, line=_line, meta=source.meta)
 
 
 def tool_call_update(value: v1.ToolCallUpdate, context: Context = DEFAULT) -> v2.ToolCallUpdate:
@@ -2039,11 +2035,11 @@ def usage_update(value: v1.UsageUpdate, context: Context = DEFAULT) -> v2.UsageU
         return support.foreign(usage_update, value, v1.UsageUpdate, context)
     source: Any = value
     try:
-        new_cost: Any = None if source.cost is None else cost(source.cost, context)
+        _cost: Any = None if source.cost is None else cost(source.cost, context)
     except CannotExpress:
-        new_cost = support.omit(context, "a value of UsageUpdate.cost", UNSET)
+        _cost = support.omit(context, "a value of UsageUpdate.cost", UNSET)
     return v2.UsageUpdate(
-        used=source.used, size=source.size, cost=new_cost, meta=UNSET if source.meta is None else source.meta
+        used=source.used, size=source.size, cost=_cost, meta=UNSET if source.meta is None else source.meta
     )
 
 

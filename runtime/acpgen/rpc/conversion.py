@@ -58,7 +58,7 @@ def refuse(version: int, what: str) -> NoReturn:
     raise CannotExpress(f"ACP v{version} cannot express {what}")
 
 
-def omit(context: Context, what: str, omitted: T) -> T:
+def omit(context: Context, what: str, omitted: object) -> Any:
     """Report a member that is left out, and give what stands for an omitted one."""
     context.left_out(what)
     return omitted

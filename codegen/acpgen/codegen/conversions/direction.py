@@ -11,7 +11,7 @@ from acpgen.codegen.conversions.pairing import Pairing, classes_of, is_catch_all
 from acpgen.codegen.model import Api, Class, Method, Named
 from acpgen.codegen.python import literal
 
-_RESERVED = LOCALS | {"annotations", "convert", "dict", "isinstance", "len", "list", "str", "tuple", "type"}
+_RESERVED = LOCALS | {"annotations", "convert", "function", "object"}
 
 
 @dataclass

@@ -10,6 +10,7 @@ from acpgen.codegen.python import literal
 
 LOCALS = frozenset(
     {"cast", "context", "item", "key", "re", "replace", "source", "support", "v1", "v2", "value", "with_members"}
+    | {"bool", "dict", "float", "int", "isinstance", "len", "list", "str", "tuple", "type", "v1_structs", "v2_structs"}
 )
 """The names that a generated function uses for itself."""
 
@@ -129,7 +130,7 @@ class MemberPlanner:
         can_fail = any(sign in converted for sign in ("context)", "refuse(", "sized(", "reread("))
         if wanted.required or essential or not can_fail:
             return text
-        variable = names.free(f"new_{wanted.name}", {step.variable for step in self._function.steps})
+        variable = names.free(f"_{wanted.name}", {step.variable for step in self._function.steps})
         dropped = f"support.omit(context, {literal(f'a value of {what}')}, {self._omitted(wanted)})"
         self._function.steps.append(Step(variable, text, dropped))
         return variable
@@ -190,7 +191,9 @@ class MemberPlanner:
             return "UNSET" if wanted.patch else literal(wanted.default)
         if obvious := self._obvious(wanted):
             return obvious
-        keyword = names.free(wanted.name, LOCALS)
+        # A keyword must not hide a conversion, and those are named after types.
+        types = [*self._source.classes, *(name for name in self._source.aliases if self._source.shapes(Named(name)))]
+        keyword = names.free(wanted.name, LOCALS, {names.snake(name) for name in types})
         self._function.fallbacks[keyword] = self._expressions.hint(wanted.type)
         refusal = self._expressions.refusal(f"{self._cls.name} without {wanted.wire}")
         return f"{keyword} if {keyword} is not None else {refusal}"

@@ -44,11 +44,12 @@ class Pairing:
         return name in self.facts.get("by_hand", ())
 
     def methods(self) -> Iterator[tuple[Method, Method]]:
-        others = {method.wire: method for method in self.target.methods}
+        """Each method with its counterpart. Where a request and a notification share a name, the request is last."""
+        others = {(method.wire, method.side, method.result is None): method for method in self.target.methods}
         renamed = dict(self._directed("methods"))
-        for method in self.source.methods:
-            other = others.get(method.wire) or others.get(renamed.get(method.wire, ""))
-            if other and other.side == method.side and (other.result is None) == (method.result is None):
+        for method in sorted(self.source.methods, key=lambda method: (method.wire, method.result is not None)):
+            kind = (method.side, method.result is None)
+            if other := others.get((method.wire, *kind)) or others.get((renamed.get(method.wire, ""), *kind)):
                 yield method, other
 
     def is_second_form(self, cls: Class, other: Class) -> bool:
@@ -76,6 +77,7 @@ class Pairing:
         named = [other for other in possible if other.name == cls.name]
         alone = possible if len(alike) == 1 and sum(is_catch_all(s) == is_catch_all(cls) for s in siblings) == 1 else []
         taken = {sibling.name for sibling in siblings}
+        taken |= {other.name for mine, other in self.declared_types() if mine.name in taken}
         shaped = [other for other in possible if other.name not in taken and _required(other) == _required(cls)]
         found = tagged or declared or named or alone or shaped
         return max(found, key=lambda other: (other.name == cls.name, _required(other) == _required(cls)), default=None)

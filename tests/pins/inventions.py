@@ -1,0 +1,73 @@
+"""Changes that a later release of the schema might make. Each function edits one version's schema in place."""
+
+from tests.codegen.small import TEXT, method, record, ref, variant
+
+OPTIONAL_TEXT = {"type": ["string", "null"]}
+
+
+def _variants(root, union):
+    node = root["$defs"][union]
+    return node.get("oneOf") or node["anyOf"]
+
+
+def _add_variant(root, union, key, tag, name, body, **marks):
+    root["$defs"][name] = body
+    variants = _variants(root, union)
+    for each in variants:
+        if "not" in each:
+            each["not"]["anyOf"].append(record({key: {"type": "string", "const": tag}}, [key]))
+    variants.insert(1, variant(key, tag, name) | marks)
+
+
+def fields(root):
+    definitions = root["$defs"]
+    for name, member in [
+        ("TextContent", "language"),
+        ("ImageContent", "caption"),
+        ("ToolCallLocation", "symbol"),
+        ("ContentChunk", "speaker"),
+        ("PlanEntry", "owner"),
+        ("ToolCall", "progress"),
+        ("ToolCallUpdate", "progress"),
+        ("UsageUpdate", "window"),
+        ("SessionInfoUpdate", "colour"),
+    ]:
+        if name in definitions:
+            definitions[name]["properties"][member] = OPTIONAL_TEXT
+
+
+def variants(root):
+    _add_variant(root, "ContentBlock", "type", "video", "VideoContent", record({"uri": TEXT}, ["uri"]))
+    _add_variant(root, "ToolCallContent", "type", "chart", "Chart", record({"title": TEXT}, ["title"]))
+
+
+def enum_values(root):
+    for name, value in [("ToolKind", "test"), ("PlanEntryStatus", "blocked")]:
+        _variants(root, name).insert(0, {"type": "string", "const": value})
+
+
+def update_kinds(root):
+    has_effects = any("x-state" in each for each in _variants(root, "SessionUpdate"))
+    effect = {"x-state": {"session": [{"action": "replace", "target": "mood"}]}} if has_effects else {}
+    mood = record({"mood": TEXT}, ["mood"])
+    _add_variant(root, "SessionUpdate", "sessionUpdate", "mood_update", "MoodUpdate", mood, **effect)
+
+
+def methods(root):
+    params = record({"sessionId": ref("SessionId"), "label": TEXT}, ["sessionId", "label"])
+    root["$defs"] |= method("session/pin", "agent", "PinSession", params, record({"pinned": TEXT}, ["pinned"]))
+    root["$defs"] |= method("editor/open", "client", "OpenEditor", params, record({"opened": TEXT}, ["opened"]))
+
+
+def additions(root):
+    for invent in (fields, variants, enum_values, update_kinds, methods):
+        invent(root)
+
+
+def renamed(name, old, new):
+    def rename(root):
+        node = root["$defs"][name]
+        node["properties"][new] = node["properties"].pop(old)
+        node["required"] = [new if each == old else each for each in node.get("required", ())]
+
+    return rename
