@@ -6,6 +6,7 @@ import inspect
 import ipaddress
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import lru_cache
 
 from acpgen.rpc.backend import current_backend
 from acpgen.rpc.cancellation import Cancellable
@@ -76,6 +77,7 @@ def _canonical(origin: str) -> str:
     )
 
 
+@lru_cache(maxsize=64)
 def _ip_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         address = ipaddress.ip_address(text)
@@ -100,9 +102,11 @@ def _why_not_local(request: Request) -> str | None:
     if not address.is_loopback:
         return "it comes from another address than loopback"
     name = host_name(request.headers.get("host", ""))
+    if name == "localhost" or ((address := _ip_address(name)) is not None and address.is_loopback):
+        return None
     # A real server reports its socket's address. httpx's in-process transport reports the name in the URL.
-    in_process = name and name == (request.scope.get("server") or [""])[0] and _ip_address(name) is None
-    return None if in_process or is_loopback(name) else "its Host header does not name loopback"
+    in_process = name and name == (request.scope.get("server") or [""])[0] and address is None
+    return None if in_process else "its Host header does not name loopback"
 
 
 class Guard:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from http.client import responses
 from time import monotonic
 
@@ -20,6 +20,12 @@ NextProtocol = Callable[[], Awaitable[None]]
 
 _HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\n"
 _END = h11.EndOfMessage()
+
+
+@lru_cache(maxsize=16)
+def _head(status: int, headers: tuple[tuple[bytes, bytes], ...]) -> h11.Response:
+    """Nearly every response is the same 202, and h11 takes long to check one."""
+    return h11.Response(status_code=status, headers=list(headers), reason=responses.get(status, ""))
 
 
 async def serve_http2(site: Site, wire: Wire, upgraded: Request | None = None) -> None:
@@ -96,8 +102,7 @@ class Http1:
         self._wire.write(b"".join([self._h11.send(event) or b"" for event in events]))
 
     async def _write(self, response: Response, with_body: bool = True) -> None:
-        status = response.status
-        head = h11.Response(status_code=status, headers=response.raw_headers(), reason=responses.get(status, ""))
+        head = _head(response.status, tuple(response.raw_headers()))
         if response.events is not None:
             await self._write_events(head, response.events)
         elif response.body and with_body:
