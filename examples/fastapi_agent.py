@@ -4,11 +4,16 @@ TOKENS=first=SECRET,second=ANOTHER uvicorn fastapi_agent:app
 """
 
 import os
+from secrets import compare_digest
+from typing import Annotated
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from acpgen.agent import Agent, Turn
-from acpgen.server import bearer, starlette_routes
+from acpgen.server import fastapi_router
+
+TOKENS = dict(pair.split("=", 1) for pair in os.environ["TOKENS"].split(","))
 
 agent = Agent("greeter")
 
@@ -18,11 +23,16 @@ async def reply(turn: Turn) -> None:
     await turn.say(f"Hello, {turn.session.caller}. You said: {turn.text}")
 
 
-# `authenticate` may be any function from a request to a caller's name, such as your application's own check.
-endpoint = agent.asgi(authenticate=bearer(dict(pair.split("=", 1) for pair in os.environ["TOKENS"].split(","))))
+async def current_user(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> str | None:
+    """Stands for your application's own dependency. It guards HTTP and WebSocket alike, and None gives 401."""
+    given = bearer.credentials.encode()
+    return next((name for name, token in TOKENS.items() if compare_digest(token.encode(), given)), None)
+
+
+endpoint = agent.asgi()
 
 app = FastAPI()
-app.routes.extend(starlette_routes(endpoint, "/acp"))
+app.include_router(fastapi_router(endpoint, "/acp", caller=current_user))
 
 
 @app.get("/health")

@@ -1,7 +1,7 @@
 """One node of a cluster. Every node runs this program with the same database and token.
 
 DATABASE_URL=postgresql://USER:PASSWORD@HOST/NAME ACPGEN_TOKEN=SECRET NODE=a \
-    uvicorn server:app --port 8001 --timeout-keep-alive 75
+    uvicorn server:app --port 8001 --timeout-keep-alive 75 --timeout-graceful-shutdown 5
 """
 
 import os

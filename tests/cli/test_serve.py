@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import socket
+import sys
 
 import pytest
 import trustme
@@ -171,6 +172,30 @@ def say_hello(editor):
 @pytest.mark.parametrize("command", [["demo"], ["serve", "acpgen.cli.demo_agent:agent"]])
 def test_an_agent_in_process(command):
     with listening(*command) as server, Editor(server, "http") as editor:
+        say_hello(editor)
+
+
+FORKING = """
+import multiprocessing, time
+from acpgen.agent import Agent
+
+agent = Agent("forking")
+
+@agent.prompt
+async def reply(turn):
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
+    child.start()
+    child.terminate()
+    child.join(20)
+    await turn.say(turn.text if child.exitcode == -15 else "the child ignored the signal")
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
+def test_terminating_a_forked_child_stops_it_and_not_the_server(tmp_path):
+    (tmp_path / "forking.py").write_text(FORKING)
+    with listening("serve", "forking:agent", PYTHONPATH=str(tmp_path)) as server, Editor(server, "ws") as editor:
+        say_hello(editor)
         say_hello(editor)
 
 

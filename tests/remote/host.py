@@ -5,12 +5,26 @@ import signal
 import socket
 import sys
 
+import anyio
+
 from acpgen import server
-from acpgen.rpc import Limits
+from acpgen.rpc import Limits, Notification, Request
 from acpgen.testing import TransportSuite
 
-limits = Limits(shutdown_timeout=2)
-endpoint = server.Endpoint(*TransportSuite.agents, allow_unauthenticated=True, limits=limits)
+SLEEP = Request("_test/sleep", dict, dict)
+ASLEEP = Notification("_test/asleep", dict)
+
+
+class Sleeper(TransportSuite.agents[0]):
+    @SLEEP.handler
+    async def sleep(self, params):
+        await self.connection.notify(ASLEEP, {})
+        await anyio.sleep(params["seconds"])
+        return {}
+
+
+limits = Limits(shutdown_timeout=3)
+endpoint = server.Endpoint(Sleeper, *TransportSuite.agents[1:], allow_unauthenticated=True, limits=limits)
 
 
 def gate(app):

@@ -221,7 +221,7 @@ async def await_what_was_cancelled(request):
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-@pytest.mark.parametrize("role", ["authenticate"])
+@pytest.mark.parametrize("role", ["authenticate", "factory"])
 @pytest.mark.parametrize("function", [leave, leave_later, await_what_was_cancelled])
 async def test_users_code_that_exits_fails_one_request(anyio_backend, role, function, caplog):
     endpoint = Endpoint(factory=function) if role == "factory" else Endpoint(Plain, authenticate=function)
@@ -231,7 +231,7 @@ async def test_users_code_that_exits_fails_one_request(anyio_backend, role, func
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-@pytest.mark.parametrize("role", ["authenticate"])
+@pytest.mark.parametrize("role", ["authenticate", "factory"])
 async def test_users_code_that_hangs_is_cancelled_once(anyio_backend, role):
     cleaned_up = anyio.Event()
 

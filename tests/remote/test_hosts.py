@@ -88,6 +88,27 @@ class TestMounted(TransportSuite):
         assert time.monotonic() - began < 5
 
 
+@pytest.mark.parametrize("signals", [1, 2])
+async def test_running_work_may_finish_before_uvicorn_stops_unless_the_signal_comes_twice(signals):
+    with hosting("starlette", "uvicorn") as host:
+        async with http_client() as http, websocket(ws(host.url)) as socket:
+            await socket.send(json.dumps(INITIALIZE))
+            await socket.recv()
+            await socket.send(json.dumps(request("_test/sleep", {"seconds": 1 if signals == 1 else 600})))
+            await socket.recv()
+            host.terminate()
+            while (await Bare(http, host.url).post(INITIALIZE)).status_code != 503:
+                pass
+            if signals == 1:
+                assert json.loads(await socket.recv())["result"] == {}
+            else:
+                host.terminate()
+            with pytest.raises(ConnectionClosed) as closed:
+                await socket.recv()
+        assert closed.value.rcvd.code == (1001 if signals == 1 else 1012)
+        host.wait(20)
+
+
 async def test_a_stalled_reader_holds_up_uvicorn_only_for_its_graceful_timeout():
     with hosting("starlette", "impatient_uvicorn") as host:
         async with http_client() as http, (client := await Bare(http, host.url).open()).events("s") as unread:

@@ -9,6 +9,7 @@ from time import monotonic
 import anyio
 
 from acpgen.rpc.backend import current_backend
+from acpgen.rpc.cancellation import Cancellable
 from acpgen.rpc.errors import ConnectionClosed, LimitError
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
@@ -48,13 +49,14 @@ class Link(Transport):
         self.born = self.last_active = monotonic()
         self.blocked_since = math.inf
         """When the write that is now waiting for the peer began."""
-        self._handling = anyio.CancelScope()
+        self._handling: Cancellable | None = None
+        self._handler_deadline = math.inf
         self._finishing = anyio.CancelScope()
 
     async def run(self, handler: ConnectionHandler) -> None:
         """Run the handler, then deliver what it left behind."""
         try:
-            with repeating(self._check), self._handling:
+            with repeating(self._check):
                 await self._handle(handler)
             self.end(*self._ending_by(None))
             self._finishing.deadline = min(self._finishing.deadline, anyio.current_time() + self.limits.flush_timeout)
@@ -64,14 +66,27 @@ class Link(Transport):
             self.end(Ending.GOING_AWAY, SHUTTING_DOWN)
 
     async def _handle(self, handler: ConnectionHandler) -> None:
+        # A handler that ignores its cancel must be forced soon enough for a shutdown to end in time.
+        grace = min(self.limits.cancel_grace, self.limits.shutdown_timeout / 6)
         try:
-            await handler(self, self.request)
+            with Cancellable(current_backend(), grace) as self._handling:
+                try:
+                    if self._handler_deadline < math.inf:
+                        self._cancel_handler_at(self._handler_deadline)
+                    await handler(self, self.request)
+                finally:
+                    self._handling = None
         except Refused as refusal:
             self.refusal = refusal
             self.end(Ending.LIMIT, refusal.reason)
         except Exception as error:
             log_failure("a connection's handler", error)
             self.end(*self._ending_by(error))
+
+    def _cancel_handler_at(self, deadline: float) -> None:
+        self._handler_deadline = deadline
+        if self._handling is not None:
+            self._handling.cancel_after(deadline - monotonic())
 
     def _ending_by(self, cause: BaseException | None) -> tuple[Ending, str]:
         if self.stopping:
@@ -85,22 +100,22 @@ class Link(Transport):
     async def aclose(self) -> None:
         self.end(*self._ending_by(self.cause))
         if not self.stopping:
-            self._handling.deadline = math.inf
+            self._cancel_handler_at(math.inf)
 
     def end(self, ending: Ending, reason: str) -> None:
         """End the connection. A handler that does not then close its transport is cancelled."""
         if self.ending is None:
             self.ending, self.reason = ending, reason
-            self._handling.deadline = min(self._handling.deadline, anyio.current_time() + self.limits.close_grace)
+            self._cancel_handler_at(min(self._handler_deadline, monotonic() + self.limits.close_grace))
             self.interrupt()
 
     def stop(self) -> None:
         """Begin to shut down, leaving part of `shutdown_timeout` for the last output."""
         if not self.stopping:
             self.stopping = True
-            now, timeout = anyio.current_time(), self.limits.shutdown_timeout
-            self._handling.deadline = now + (0.6 * timeout if self.initialized else 0)
-            self._finishing.deadline = min(self._finishing.deadline, now + 0.8 * timeout)
+            timeout = self.limits.shutdown_timeout
+            self._cancel_handler_at(monotonic() + (0.6 * timeout if self.initialized else 0))
+            self._finishing.deadline = min(self._finishing.deadline, anyio.current_time() + 0.8 * timeout)
             self.interrupt()
 
     def interrupt(self) -> None:

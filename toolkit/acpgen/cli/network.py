@@ -19,6 +19,7 @@ from acpgen.rpc.limits import Limits
 from acpgen.rpc.method import Bindings
 from acpgen.rpc.transport import Transport
 from acpgen.transports import remote
+from acpgen.transports.signals import not_inherited
 
 if TYPE_CHECKING:
     from acpgen.server import Endpoint
@@ -98,6 +99,12 @@ limit_option = click.option(
 )
 
 
+def _stop_signals() -> list[signal.Signals]:
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup ignores it.
+        return [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM]
+
+
 def run_until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
     """Run `work`. SIGINT, SIGTERM or SIGHUP cancels it, and is returned once it has cleaned up."""
     received: int | None = None
@@ -111,14 +118,14 @@ def run_until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
         if sys.platform == "win32":
             await work()  # There, Ctrl+C cancels the main task by itself.
             return
-        hangup = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup) as signals, ungrouped():
+        with anyio.open_signal_receiver(*_stop_signals()) as signals, ungrouped():
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(watch, tasks.cancel_scope, signals)
                 await work()
                 tasks.cancel_scope.cancel()
 
-    anyio.run(main)
+    with not_inherited(*_stop_signals()):
+        anyio.run(main)
     return received
 
 
