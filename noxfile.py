@@ -38,20 +38,20 @@ def pytest(session: nox.Session, *args: str) -> None:
 @nox.session
 def dev(session: nox.Session) -> None:
     """Make .nox/dev, one environment with all that any session needs. Needs Node."""
-    install_peers(session, "lint", "stress", "hosts")
+    install_peers(session, "lint", "stress", "hosts", "generation")
 
 
 @nox.session
 def generate(session: nox.Session) -> None:
     """Write generated/ from the pinned schemas. With `-- --check`, fail if it is stale."""
-    install(session, "codegen")
+    install(session, "codegen", "generation")
     session.run("python", "-m", "acpgen.codegen.repo", "generate", *session.posargs)
 
 
 @nox.session
 def schema(session: nox.Session) -> None:
-    """Move one generation's pin, and print what changed."""
-    install(session, "codegen")
+    """Move pins, as in `-- v1 v2 2.12.1`, if the toolkit can follow, and print what changed."""
+    install(session, "all", "test", "generation")
     session.run("python", "-m", "acpgen.codegen.repo", "schema", *session.posargs)
 
 
@@ -65,14 +65,14 @@ def demo(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The tests that need only Python. Use `--force-python` for another version."""
-    install(session, "all", "test")
+    install(session, "all", "test", "generation")
     pytest(session)
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
     """ruff on all code, strict mypy on the source, pyright on generated code, and the layers."""
-    install(session, "all", "test", "lint")
+    install(session, "all", "test", "lint", "generation")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
@@ -83,9 +83,11 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def history(session: nox.Session) -> None:
-    """Generate from earlier published schemas, and run a turn on each. Needs npm."""
-    install(session, "all", "test")
+    """Run turns on earlier published schemas and on invented later ones. Needs npm."""
+    install(session, "all", "test", "generation")
     session.run("python", "-m", "acpgen.codegen.repo", "history", *session.posargs)
+    if not session.posargs:
+        pytest(session, "-m", "history", "tests/pins")
 
 
 @nox.session
