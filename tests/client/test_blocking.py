@@ -89,5 +89,6 @@ def test_a_failed_connect_leaves_no_thread():
 
 @pytest.mark.parametrize("name", ["Session", "AgentConnection"])
 def test_every_async_method_has_a_blocking_form(name):
-    public = {key for key, value in vars(getattr(client, name)).items() if key[0] != "_" and callable(value)}
-    assert public <= set(dir(getattr(blocking, name)))
+    kind = getattr(client, name)
+    public = {key for key in dir(kind) if key[0] != "_" and callable(getattr(kind, key))}
+    assert public - {"open", "aclose"} <= set(dir(getattr(blocking, name)))

@@ -32,7 +32,7 @@ async def test_a_fault_after_any_number_of_steps(protocol, streamed, fault):
                 async for _ in session.stream(words):
                     pass
             else:
-                assert f"{words}!".startswith((await session.prompt(words)).text)
+                assert f"{words}\n\n!".startswith((await session.prompt(words)).text)
 
     async with connect(worker, protocol=protocol, permissions=allow_all) as agent:
         for steps in range(24):
@@ -50,8 +50,8 @@ async def test_a_fault_after_any_number_of_steps(protocol, streamed, fault):
                     await agent.stubs.connection.wait_closed()
             await agent.reconnect()
             if session.interrupted and protocol == 2:
-                assert f"hit {steps}!".startswith((await session.retry()).text)
+                assert f"hit {steps}\n\n!".startswith((await session.retry()).text)
             turn = await session.prompt(f"next {steps}")
-            assert (turn.text, turn.stop_reason) == (f"next {steps}!", "end_turn")
+            assert (turn.text, turn.stop_reason) == (f"next {steps}\n\n!", "end_turn")
             await session.close()
     assert len(runs) == len(set(runs))

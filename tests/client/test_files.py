@@ -103,7 +103,7 @@ async def test_bad_files_get_errors_that_name_the_cause(wire, tmp_path):
         work / "big": "max_bytes",
         work / "pipe": "regular",
         work: "directory",
-        "rel": "absolute",
+        "C:\\proj\\a.txt": "another operating system",
     }
     for path, cause in causes.items():
         assert cause in (await read(wire, path))["message"]

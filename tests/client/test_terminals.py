@@ -66,7 +66,10 @@ async def test_no_process_is_left(how):
 
 async def test_refusals_name_the_cause(tmp_path):
     async with wired(1, setup={"cwd": tmp_path}, terminals=Terminals(max_terminals=1)) as (wire, _):
-        for params, cause in [({"command": "echo hi"}, "no shell"), ({"command": "true", "cwd": "/"}, "outside")]:
+        for params, cause in [
+            ({"command": "echo hi", "args": ["x"]}, "cannot start"),
+            ({"command": "true", "cwd": "/"}, "outside"),
+        ]:
             assert cause in (await wire.call("terminal/create", **params))["error"]["message"]
         await start(wire, "true")
         assert "max_terminals" in (await wire.call("terminal/create", command="true"))["error"]["message"]

@@ -14,7 +14,7 @@ from acpgen import v2
 from acpgen.agent import Agent
 from acpgen.cli.demo_agent import agent as demo
 from acpgen.client import SignInRequired, allow_all, allow_kinds, connect
-from acpgen.client.stream import ROOM
+from acpgen.client._backlog import ROOM
 from acpgen.rpc import (
     CapabilityError,
     ConnectionClosed,
@@ -53,13 +53,13 @@ async def test_a_turn_has_text_stop_reason_and_tool_calls(protocol):
     async with checked(script, protocol=protocol) as agent:
         session = await agent.new_session()
         turn = await session.prompt("first")
-        assert (agent.protocol, turn.text, turn.stop_reason) == (protocol, "ab", "max_tokens")
+        assert (agent.protocol, turn.text, turn.stop_reason) == (protocol, "a\n\nb", "max_tokens")
         assert [(c.title, c.kind, c.status, c.text) for c in turn.tool_calls] == [("Look", "read", "completed", "seen")]
-        second = await session.prompt(["sec", v2.TextContent(text="ond")])
+        second = await session.prompt(["second", v2.TextContent(text="third")])
         assert (second.text, second.stop_reason, second.tool_calls) == ("c", "end_turn", [])
         assert [(message.role, message.text) for message in session.view.messages] == [
             *[("user", "first"), ("agent", "a"), ("thought", "hm"), ("agent", "b")],
-            *[("user", "second"), ("agent", "c")],
+            *[("user", "second\nthird"), ("agent", "c")],
         ]
         assert not session.view.busy
 
@@ -69,7 +69,7 @@ async def test_a_stream_yields_the_same_updates_in_both_versions(protocol):
         stream = (await agent.new_session()).stream("go")
         kinds = [type(update) async for update in stream]
         assert kinds == [v2.AgentMessageChunk, v2.ToolCallUpdate, v2.ToolCallUpdate, v2.AgentMessageChunk]
-        assert stream.turn.text == "ab"
+        assert stream.turn.text == "a\n\nb"
         with pytest.raises(UsageError, match="only once"):
             aiter(stream)
 
@@ -332,7 +332,7 @@ async def test_a_terminal_sign_in_runs_the_command_and_reconnects(protocol, tmp_
     async with connect([sys.executable, program], protocol=protocol) as agent:
         with pytest.raises(SignInRequired):
             await agent.new_session()
-        await agent.login("tty")
+        await agent.login("tty", approve=lambda command: command.env == {"KEY": "open"})
         assert (await (await agent.new_session()).prompt("go")).text == "open"
 
 

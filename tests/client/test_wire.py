@@ -28,7 +28,7 @@ async def play(wire, request, steps):
             case "end_turn" | "refusal":
                 await wire.state("idle", stopReason=step)
             case _:
-                await wire.say(step, step)
+                await wire.say(step, "theirs" if step == "theirs" else "mine")
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,9 @@ class Transport(ABC):
     repeats_initialize = True
     """Whether `initialize` can be sent again on the same connection."""
 
+    remote = False
+    """Whether the peer is reached over a network, and so may not see this machine's files."""
+
     carries_agent = True
     """False if only a client can use this end."""
 

@@ -10,9 +10,8 @@ from typing import Any, Self
 import click
 
 from acpgen import v2
-from acpgen.client import Decision, Permission, Session, allow_all, blocking
-from acpgen.client.records import text_of
-from acpgen.client.settings import Elicitor
+from acpgen._shared.content import text_of
+from acpgen.client import Decision, Elicitor, Permission, Session, allow_all, blocking
 from acpgen.rpc import codec
 from acpgen.rpc.errors import printable
 

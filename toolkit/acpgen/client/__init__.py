@@ -3,43 +3,48 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from acpgen.client.agent import AgentConnection
-from acpgen.client.connecting import connect
-from acpgen.client.lifting import patch_text
-from acpgen.client.permissions import Decision, Permission, Policy, allow_all, allow_kinds, refuse_all
-from acpgen.client.records import Compaction, Message, Subagent, Terminal, ToolCall, Usage
-from acpgen.client.session import Session
-from acpgen.client.sign_in import SignInRequired
-from acpgen.client.stream import Stream
-from acpgen.client.turns import Prompt, Turn
-from acpgen.client.view import View
+from acpgen._shared.diffs import patch_text
+from acpgen._shared.records import Compaction, Message, Subagent, Terminal, ToolCall, Usage
+from acpgen._shared.view import View
+from acpgen.client._agent import AgentConnection
+from acpgen.client._calls import SignInRequired
+from acpgen.client._connect import connect
+from acpgen.client._permissions import Decision, Permission, Policy, allow_all, allow_kinds, refuse_all
+from acpgen.client._session import Session
+from acpgen.client._settings import Elicitor
+from acpgen.client._sign_in import SignInCommand
+from acpgen.client._stream import Stream
+from acpgen.client._turn import Prompt, TokenUsage, Turn
 
 if TYPE_CHECKING:
-    from acpgen.client.files import Files
-    from acpgen.client.terminals import Terminals
+    from acpgen._shared.commands import Terminals
+    from acpgen._shared.files import Files
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in ("Files", "Terminals"):
+        if (module := {"Files": "files", "Terminals": "commands"}.get(name)) is None:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{name.lower()}"), name)
+        return getattr(import_module(f"acpgen._shared.{module}"), name)
 
 
 __all__ = [
     "AgentConnection",
     "Compaction",
     "Decision",
+    "Elicitor",
     "Files",
     "Message",
     "Permission",
     "Policy",
     "Prompt",
     "Session",
+    "SignInCommand",
     "SignInRequired",
     "Stream",
     "Subagent",
     "Terminal",
     "Terminals",
+    "TokenUsage",
     "ToolCall",
     "Turn",
     "Usage",

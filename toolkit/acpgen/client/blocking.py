@@ -4,25 +4,75 @@ import atexit
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, suppress
 from functools import partial, wraps
-from threading import get_ident
+from inspect import isawaitable
+from threading import Lock, get_ident
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, overload
 
+import anyio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 import acpgen.client as client  # Apart from v2: pyright finds one portion of a namespace package for each statement.
 from acpgen import v2
-from acpgen.client.turns import Content, Prompt, Turn
-from acpgen.client.view import View
+from acpgen._shared.paths import StrPath
+from acpgen._shared.view import View
+from acpgen.client._turn import Content, Prompt, Turn
 from acpgen.rpc.errors import ConnectionClosed, UsageError
+from acpgen.rpc.method import Notification, Request
 
 P = ParamSpec("P")
 T = TypeVar("T")
 A = TypeVar("A")
 
 
+_SIGNAL_CHECK = 0.1
+"""A wait with no time limit does not end at Ctrl+C on Windows, nor anywhere if another thread gets the signal."""
+
+
+class _Call:
+    """One call from another thread. It exists before it is started, so that it can be cancelled at any moment."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+        self._scope: anyio.CancelScope | None = None
+        self.finished = self._cancelled = False
+        self._result: Any = None
+        self._error: BaseException | None = ConnectionClosed("the connection is closed")
+        # A bare lock, because Ctrl+C can leave the lock inside a Future or an Event held.
+        self._running = Lock()
+        self._running.acquire()
+
+    async def run(self) -> None:
+        try:
+            with anyio.CancelScope() as self._scope:
+                if not self._cancelled:
+                    result = self._function()
+                    self._result, self._error = await result if isawaitable(result) else result, None
+        except (Exception, SystemExit) as error:
+            self._error = error
+        finally:
+            self.finished = True
+            self._running.release()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self._scope is not None:
+            self._scope.cancel()
+
+    def result(self) -> Any:
+        while not self._running.acquire(timeout=_SIGNAL_CHECK):
+            pass
+        if self._error is not None:
+            raise self._error
+        return self._result
+
+
 class _Loop:
     def __init__(self, portal: BlockingPortal) -> None:
         self.portal, self.thread, self.running = portal, portal.call(get_ident), True
+
+    def check_thread(self) -> None:
+        if get_ident() == self.thread:
+            raise UsageError("a callback cannot make a blocking call; make it async, and await the session it is given")
 
     @overload
     def call(self, function: Callable[[], Awaitable[T]]) -> T: ...
@@ -31,13 +81,14 @@ class _Loop:
     def call(self, function: Callable[[], Any]) -> Any:
         if not self.running:
             raise ConnectionClosed("the connection is closed")
-        if get_ident() == self.thread:
-            raise UsageError("a callback cannot make a blocking call; make it async, and await the session it is given")
-        future = self.portal.start_task_soon(function)
+        self.check_thread()
+        call = _Call(function)
         try:
-            return future.result()
+            self.portal.start_task_soon(call.run)
+            return call.result()
         except BaseException:
-            future.cancel()  # Ctrl+C in this thread cancels the call, and so the turn.
+            if not call.finished:  # Ctrl+C in this thread cancels the call, and so the turn.
+                self.portal.start_task_soon(call.cancel)
             raise
 
 
@@ -67,14 +118,14 @@ class Stream:
         self._stream, self._loop = stream, loop
 
     def __iter__(self) -> Iterator[v2.SessionUpdate]:
-        updates = self._loop.call(self._stream.__aiter__)
         try:
+            updates = self._loop.call(self._stream.__aiter__)
             # A crossing between threads costs as much as many updates, so each takes all that are waiting.
             while batch := self._loop.call(updates.batch):
                 yield from batch
         finally:
-            with suppress(ConnectionClosed, UsageError):
-                self._loop.call(updates.close)
+            with suppress(UsageError):
+                self.close()
 
     def close(self) -> None:
         """See `acpgen.client.Stream.aclose`."""
@@ -95,14 +146,20 @@ class Session(_Blocking[client.Session]):
     wait = _blocks(client.Session.wait)
     set_option = _blocks(client.Session.set_option)
     set_mode = _blocks(client.Session.set_mode)
+    set_model = _blocks(client.Session.set_model)
     set_title = _blocks(client.Session.set_title)
     cancel_tool_call = _blocks(client.Session.cancel_tool_call)
     cancel_terminal = _blocks(client.Session.cancel_terminal)
     resume = _blocks(client.Session.resume)
     close = _blocks(client.Session.close)
 
-    def stream(self, content: Content, *, idempotency_key: str | None = None) -> Stream:
-        return Stream(self.aio.stream(content, idempotency_key=idempotency_key), self._loop)
+    def stream(
+        self, content: Content, *, idempotency_key: str | None = None, meta: dict[str, Any] | None = None
+    ) -> Stream:
+        return Stream(self.aio.stream(content, idempotency_key=idempotency_key, meta=meta), self._loop)
+
+    def fork(self, cwd: StrPath | None = None, *, meta: dict[str, Any] | None = None) -> "Session":
+        return Session(self.run(lambda session: session.fork(cwd, meta=meta)), self._loop)
 
     @property
     def id(self) -> str:
@@ -111,6 +168,10 @@ class Session(_Blocking[client.Session]):
     @property
     def cwd(self) -> str:
         return self.aio.cwd
+
+    @property
+    def meta(self) -> dict[str, Any] | None:
+        return self.aio.meta
 
     @property
     def view(self) -> View:
@@ -123,7 +184,7 @@ class Session(_Blocking[client.Session]):
 
     @property
     def subagents(self) -> dict[str, "Session"]:
-        return {id: Session(child, self._loop) for id, child in self.aio.subagents.copy().items()}
+        return {id: Session(child, self._loop) for id, child in self.aio.subagents.items()}
 
 
 def _opens(
@@ -151,7 +212,7 @@ class AgentConnection(_Blocking[client.AgentConnection]):
     def __init__(self, connecting: AbstractAsyncContextManager[client.AgentConnection]) -> None:
         with ExitStack() as stack:
             loop = _Loop(stack.enter_context(start_blocking_portal()))
-            super().__init__(stack.enter_context(loop.portal.wrap_async_context_manager(connecting)), loop)
+            super().__init__(loop.call(connecting.__aenter__), loop)
             self._stack = stack.pop_all()
         atexit.register(self.close)
 
@@ -164,6 +225,14 @@ class AgentConnection(_Blocking[client.AgentConnection]):
         return self.aio.info
 
     @property
+    def capabilities(self) -> v2.AgentCapabilities:
+        return self.aio.capabilities
+
+    @property
+    def meta(self) -> dict[str, Any] | None:
+        return self.aio.meta
+
+    @property
     def connected(self) -> bool:
         return self.aio.connected
 
@@ -171,10 +240,21 @@ class AgentConnection(_Blocking[client.AgentConnection]):
     def auth_methods(self) -> Sequence[v2.AuthMethod]:
         return self.aio.auth_methods
 
+    def call(self, method: Request[A, T], params: A) -> T:
+        return self.run(lambda agent: agent.call(method, params))
+
+    def notify(self, method: Notification[A], params: A) -> None:
+        self.run(lambda agent: agent.notify(method, params))
+
     def close(self) -> None:
-        self._loop.running = False
-        atexit.unregister(self.close)
-        self._stack.close()
+        if self._loop.running:
+            self._loop.check_thread()
+            atexit.unregister(self.close)
+            with self._stack:
+                try:
+                    self._loop.call(self.aio.aclose)
+                finally:
+                    self._loop.running = False
 
     def __enter__(self) -> Self:
         return self

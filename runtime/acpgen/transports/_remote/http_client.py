@@ -41,6 +41,7 @@ class _Call:
 
 class HttpClient(Transport):
     repeats_initialize = carries_agent = False
+    remote = True
 
     def __init__(self, target: Target) -> None:
         self._target = target

@@ -42,6 +42,7 @@ _TEXT, _BINARY, _CONT, _OPEN = Opcode.TEXT, Opcode.BINARY, Opcode.CONT, State.OP
 
 class WebSocketClient(Transport):
     repeats_initialize = False
+    remote = True
 
     def __init__(self, target: Target) -> None:
         self._target = target

@@ -6,33 +6,33 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from acpgen import v2
-from acpgen.client.permissions import Policy
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.method import Method
 
 if TYPE_CHECKING:
-    from acpgen.client.files import Files
-    from acpgen.client.session import Session
-    from acpgen.client.terminals import Terminals
+    from acpgen._shared.commands import Terminals
+    from acpgen._shared.files import Files
 
-Listener = Callable[["Session", v2.SessionUpdate], object]
 Elicitor = Callable[
     [v2.CreateElicitationRequest], v2.CreateElicitationResponse | Awaitable[v2.CreateElicitationResponse]
 ]
-Extensions = Mapping[Method[Any], Callable[[Any], Awaitable[Any]]]
+Handlers = Mapping[Method[Any], Callable[[Any], Awaitable[Any]]]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     protocol: Literal[1, 2] | None
     info: v2.Implementation
-    permissions: Policy
+    meta: dict[str, Any] | None
+    permissions: Callable[[Any], object]
     files: "Files | None"
     terminals: "Terminals | None"
-    on_update: Listener | None
+    on_update: Callable[[Any, v2.SessionUpdate], object] | None
     elicit: Elicitor | None
-    elicit_modes: Sequence[Literal["form", "url"]]
-    handlers: Extensions
+    elicit_modes: Sequence[str]
+    handlers: Handlers
     connect_timeout: float
     cancel_timeout: float
     limits: Limits | None
     strict: bool
+    remote: bool
+    """Whether the agent is on a server, and so cannot read this machine's files."""

@@ -1,23 +1,19 @@
 """Deciding on an agent's permission requests."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from inspect import isawaitable
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from acpgen import v2
-from acpgen.client.records import ToolCall
+from acpgen._shared.records import ToolCall
+from acpgen.client._session import Session
 from acpgen.rpc.errors import UsageError
-
-if TYPE_CHECKING:
-    from acpgen.client.session import Session
 
 
 class Permission(msgspec.Struct, frozen=True):
     """What a policy is asked."""
 
-    session: "Session"
+    session: Session
     request: v2.RequestPermissionRequest
     tool_call: ToolCall | None
     """All that is known of the tool call, if the request is about one."""
@@ -27,12 +23,22 @@ class Permission(msgspec.Struct, frozen=True):
         return self.request.title
 
     @property
+    def kind(self) -> v2.ToolKind | None:
+        """The kind of thing that is asked for: `execute` for a command, or else that of the tool call."""
+        if isinstance(self.request.subject, v2.CommandPermissionSubject):
+            return "execute"
+        return None if self.tool_call is None else self.tool_call.kind
+
+    @property
     def options(self) -> Sequence[v2.PermissionOption]:
         return self.request.options
 
     def option(self, kind: v2.PermissionOptionKind) -> v2.PermissionOption | None:
         """The first option of a kind, such as `allow_always`."""
-        return next((option for option in self.options if option.kind == kind), None)
+        for option in self.request.options:
+            if option.kind == kind:
+                return option
+        return None
 
 
 Decision = bool | v2.PermissionOption | None
@@ -51,18 +57,7 @@ def allow_all(permission: Permission) -> Decision:
 
 
 def allow_kinds(*kinds: v2.ToolKind) -> Policy:
-    """A policy that allows tool calls of these kinds, and refuses the rest. The kind is the agent's own claim."""
+    """A policy that allows requests of these kinds, and refuses the rest. A tool call's kind is the agent's claim."""
     if not all(isinstance(kind, str) for kind in kinds):
         raise UsageError('allow_kinds takes each kind as an argument, as in allow_kinds("read", "search")')
-    return lambda permission: permission.tool_call is not None and permission.tool_call.kind in kinds
-
-
-async def decide(policy: Policy, permission: Permission) -> v2.PermissionOption | None:
-    decision = policy(permission)
-    if isawaitable(decision):
-        decision = await decision
-    if isinstance(decision, bool):
-        return permission.option("allow_once" if decision else "reject_once")
-    if decision is None or decision in permission.options:
-        return decision
-    raise UsageError("a permission policy must return True, False, None or one of the request's options")
+    return lambda permission: permission.kind in kinds
