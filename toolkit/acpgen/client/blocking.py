@@ -21,7 +21,8 @@ from acpgen.rpc.method import Notification, Request
 
 P = ParamSpec("P")
 T = TypeVar("T")
-A = TypeVar("A")
+A = TypeVar("A", covariant=True)
+Params = TypeVar("Params")
 
 
 _SIGNAL_CHECK = 0.1
@@ -240,10 +241,10 @@ class AgentConnection(_Blocking[client.AgentConnection]):
     def auth_methods(self) -> Sequence[v2.AuthMethod]:
         return self.aio.auth_methods
 
-    def call(self, method: Request[A, T], params: A) -> T:
+    def call(self, method: Request[Params, T], params: Params) -> T:
         return self.run(lambda agent: agent.call(method, params))
 
-    def notify(self, method: Notification[A], params: A) -> None:
+    def notify(self, method: Notification[Params], params: Params) -> None:
         self.run(lambda agent: agent.notify(method, params))
 
     def close(self) -> None:
