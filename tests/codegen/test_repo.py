@@ -46,10 +46,9 @@ def test_one_pin_moves_and_the_other_stays(root, tmp_path):
     assert "removed  Dot.colour" in result.output
     assert "added    Dot.description" in result.output
     after = snapshot(root)
-    others = {name for name in after if after[name] != before[name] and "v2" not in name}
-    assert others == {"schema/pins.toml", "generated/acpgen/conversions/features.py"} | {
-        name for name in others if "conversions" in name
-    }
+    others = {name for name in after if after[name] != before[name] and "v2" not in name and "conversions" not in name}
+    assert others == {"schema/pins.toml"}
+    assert "NEW  only v1: member Dot.colour" in result.output
     assert pins.read(root / "schema")["v1"] == pinned["v1"]
     assert not any(b"Their prose" in data for data in after.values())
     assert run(root, "generate", "--check").exit_code == 0
@@ -60,6 +59,35 @@ def test_one_pin_moves_and_the_other_stays(root, tmp_path):
     assert result.exit_code == 1
     assert f"stale: {Path('generated/acpgen/v1/methods.py')}" in result.output
     assert f"stray: {Path('docs/reference/v9.md')}" in result.output
+
+
+def test_several_pins_move_together_or_not_at_all(root, tmp_path):
+    newer, broken = tmp_path / "newer.json", tmp_path / "broken.json"
+    newer.write_text(json.dumps(small({"Dot": record({"size": TEXT})})))
+    broken.write_text(json.dumps(small({"Dot": record(dependentRequired={})})))
+    before = snapshot(root)
+    assert "once for each pin" in run(root, "schema", "v1", "v2", "--from", newer).output
+    assert "name one or more of the pins" in run(root, "schema", "v3", "2.0.0").output
+    assert "'Dot'" in run(root, "schema", "v1", "v2", "--from", newer, "--from", broken).output
+    assert snapshot(root) == before
+
+    result = run(root, "schema", "v1", "v2", "--from", newer, "--from", newer)
+    assert (result.output.count("added    Dot.size"), "NEW" in result.output) == (2, False)
+    assert run(root, "generate", "--check").exit_code == 0
+
+
+def test_a_version_alone_moves_every_pin(root, monkeypatch):
+    files = {f"schema/v{number}/schema.json": json.dumps(small()).encode() for number in (1, 2)}
+    monkeypatch.setattr(pins, "release", lambda version: (version, files))
+    assert run(root, "schema", "9.0.0").exit_code == 0
+    assert [pin.version for pin in pins.read(root / "schema").values()] == ["9.0.0", "9.0.0"]
+
+
+def test_a_pins_file_of_format_1_opens(tmp_path):
+    entry = {"source": "npm:@agentclientprotocol/sdk", "version": "2.14.0", "path": "a", "sha256": "b", "stored": "c"}
+    lines = ["format = 1", "", "[v1]", "protocol = 1", *(f'{key} = "{text}"' for key, text in entry.items())]
+    (tmp_path / "pins.toml").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    assert pins.read(tmp_path) == {"v1": pins.Pin(protocol=1, **entry)}
 
 
 def test_a_wrong_hash_or_an_unknown_construct_changes_nothing(root, tmp_path):

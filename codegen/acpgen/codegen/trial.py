@@ -67,7 +67,7 @@ def run(root: Path, old: Pinned, new: Pinned, packages: Packages) -> None:
         paths = os.pathsep.join(map(str, [folder / "generated", *(root.resolve() / name for name in _PORTIONS)]))
         turns = _python(folder, {"PYTHONPATH": paths}, str(root.resolve() / TURNS))
         if turns.returncode:
-            named = [each for each in suspects or changes if each.shows_in(turns.stdout)]
+            named = [each for each in changes if each.shows_in(turns.stdout)]
             raise _refusal(named or suspects or changes, "A turn failed", turns.stdout.splitlines()[-40:])
         if suspects:
             errors = _type_errors(folder, root.resolve() / "toolkit", paths)
