@@ -12,7 +12,7 @@ from acpgen.codegen.schema import Node
 
 @dataclass(frozen=True)
 class Overlay:
-    """One generation's part of the overlay."""
+    """One protocol version's part of the overlay."""
 
     facts: Mapping[str, Any]
 

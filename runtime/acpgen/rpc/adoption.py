@@ -28,8 +28,11 @@ def adopt(value: object, hint: Any, /) -> Any:
     Raises:
         DecodeError: if the wire form does not fit the type.
     """
-    if isinstance(value, _classes(hint)):
-        return value
+    try:
+        if isinstance(value, hint):
+            return value
+    except TypeError:  # The hint is not a class or a union of classes.
+        pass
     wire = codec.to_wire(value)
     return _restored(codec.from_wire(wire, hint), wire)
 
