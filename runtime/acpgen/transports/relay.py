@@ -1,4 +1,8 @@
-"""Forwards messages between two transports as they are, with no connection in between."""
+"""Forwards messages between two transports as they are, with no connection in between.
+
+Each transport is wrapped in a `_Side`, which passes what it receives to the other side's outbox. `_Relay` decides when
+the two are finished, and answers the client's open requests if the agent cannot.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -7,18 +11,19 @@ import anyio
 from anyio.abc import TaskGroup
 from msgspec import UNSET
 
-from acpgen.rpc import codec, envelope
+from acpgen.rpc import envelope
 from acpgen.rpc.backend import current_backend
-from acpgen.rpc.envelope import Envelope, ErrorObject, ErrorOut, RequestId
+from acpgen.rpc.envelope import Envelope, RequestId
 from acpgen.rpc.errors import Code, ConnectionClosed, LimitError, ProcessError, ungrouped
 from acpgen.rpc.limits import Limits
+from acpgen.rpc.log import log_message
 from acpgen.rpc.outbox import Batch, Outbox
 from acpgen.rpc.transport import Inbox, Transport
-from acpgen.transports.http_wire import remember
+from acpgen.transports.http_wire import error_response, remember
 from acpgen.transports.pacer import Pacer
 from acpgen.transports.pipes import Pipes
 
-_LAST_CHANCE = 0.5
+_CANCEL_GRACE = 0.5
 """How long a cancelled relay still takes to say why and to close."""
 
 
@@ -41,33 +46,36 @@ class _Batched(Transport):
         await self._transport.aclose()
 
 
-class _End(Inbox):
-    """One transport: the inbox of what it says, and the outbox of what it is told."""
+class _Side(Inbox):
+    """One transport, with the inbox for what its peer sends and the outbox for what its peer is sent."""
 
-    other: "_End"
+    other: "_Side"
 
-    def __init__(self, transport: Transport, limits: Limits, changed: Callable[[], None]) -> None:
+    def __init__(self, name: str, transport: Transport, limits: Limits, changed: Callable[[], None]) -> None:
+        self._log_label = f"from the {name}"
         self.transport, self.limits, self.changed = transport, limits, changed
         self._pacer = Pacer()
         self.outbox = Outbox(_Batched(transport, self._pacer), limits)
-        self.asked: dict[RequestId, None] = {}
-        """Its requests that have no response yet."""
+        self.open_requests: dict[RequestId, None] = {}
+        """The peer's requests that have no response yet."""
         self.opened = False
-        self.silent = False
-        """True once it will say no more."""
+        self.input_ended = False
+        """True once the peer will send no more."""
         self.error: Exception | None = None
-        self._waits: list[tuple[Outbox, Batch]] = []
-        # Shielded, so that a cancelled relay can still deliver its last words. `close` ends it.
+        self._unwritten: list[tuple[Outbox, Batch]] = []
+        """Reading pauses until these full batches are written."""
+        # Shielded, so that a cancelled relay can still deliver its error replies. `close` ends it.
         self._working = anyio.CancelScope(shield=True)
 
     def put_nowait(self, message: bytes) -> None:
+        log_message(self._log_label, message)
         self._pacer.heard()
         head = envelope.read(message)
         if isinstance(head, Envelope):
             if head.method is UNSET:
                 self._answered(None if head.id is UNSET else head.id)
             elif head.id is not UNSET:
-                remember(self.asked, head.id, None, self.limits.max_backlog)
+                remember(self.open_requests, head.id, None, self.limits.max_backlog)
                 self.changed()
         elif head is None:
             return
@@ -82,17 +90,22 @@ class _End(Inbox):
             # No call can fail in its place, and it must not vanish.
             self.fail(LimitError(reason))
         elif found.kind == "response":
-            self.put_nowait(_error(found.id, Code.INTERNAL_ERROR, reason))
+            self.put_nowait(error_response(found.id, Code.INTERNAL_ERROR, reason))
         else:
-            self._post(self.outbox, _error(found.id, found.code, reason))
+            self.answer_with_error(found.id, found.code, reason)
+
+    def answer_with_error(self, request_id: RequestId, code: Code, reason: str) -> None:
+        """Answer one of the peer's requests in the other peer's place."""
+        log_message("from the relay", message := error_response(request_id, code, reason))
+        self._post(self.outbox, message)
 
     async def wait_for_room(self) -> None:
-        while self._waits:
-            wait = outbox, batch = self._waits[0]
+        while self._unwritten:
+            wait = outbox, batch = self._unwritten[0]
             with suppress(ConnectionClosed):
                 await outbox.wait(batch)
-            if wait in self._waits:
-                self._waits.remove(wait)
+            if wait in self._unwritten:
+                self._unwritten.remove(wait)
         self.full = False
 
     def _post(self, outbox: Outbox, message: bytes) -> None:
@@ -100,12 +113,12 @@ class _End(Inbox):
             batch = outbox.post(message)
         except ConnectionClosed:
             return  # The relay is ending, and will say why.
-        if batch is not None and (outbox, batch) not in self._waits:
-            self._waits.append((outbox, batch))
+        if batch is not None and (outbox, batch) not in self._unwritten:
+            self._unwritten.append((outbox, batch))
             self.full = True
 
     def _answered(self, request_id: RequestId) -> None:
-        self.other.asked.pop(request_id, None)
+        self.other.open_requests.pop(request_id, None)
         self.changed()
 
     def fail(self, error: Exception) -> None:
@@ -131,7 +144,7 @@ class _End(Inbox):
             await self.transport.receive(self)
         except Exception as error:
             self.fail(error)
-        self.silent = True
+        self.input_ended = True
         self.changed()
 
     async def _write(self) -> None:
@@ -139,10 +152,10 @@ class _End(Inbox):
             await self.outbox.run()
         except Exception as error:
             self.outbox.fail(ConnectionClosed())
-            # What the peer wrote before it went may be unread still, and the end of that says best what happened.
-            while self.full and not self.silent:
+            # Read what the peer wrote before it went. The end of that usually gives a better cause than this error.
+            while self.full and not self.input_ended:
                 await self.wait_for_room()
-            await anyio.sleep(0 if self.silent else self.limits.order_timeout)
+            await anyio.sleep(0 if self.input_ended else self.limits.order_timeout)
             self.fail(error)
 
     async def close(self, cause: Exception | None) -> None:
@@ -157,8 +170,9 @@ class _End(Inbox):
 class _Relay:
     def __init__(self, client: Transport, agent: Transport, limits: Limits, farewell: str | None) -> None:
         self._limits, self._farewell = limits, farewell
-        self._changed = current_backend().bell()
-        self._client, self._agent = _End(client, limits, self._changed.ring), _End(agent, limits, self._changed.ring)
+        self._changed = current_backend().condition()
+        self._client = _Side("client", client, limits, self._changed.notify_all)
+        self._agent = _Side("agent", agent, limits, self._changed.notify_all)
         self._client.other, self._agent.other = self._agent, self._client
         self._unclosed = [self._agent, self._client]
 
@@ -167,15 +181,15 @@ class _Relay:
         cause: Exception | None = ConnectionClosed(self._farewell or "the connection to the agent was shut down")
         try:
             cause = await self._forward(tasks)
-            await self._wind_up(cause)
+            await self._finish(cause)
         finally:
             # After a cancellation. The agent's close stays cancellable, which kills a process at once.
             try:
                 await self._close(self._agent, None)
             finally:
-                with anyio.move_on_after(_LAST_CHANCE, shield=True):
-                    await self._wind_up(cause)
-                with anyio.move_on_after(_LAST_CHANCE, shield=True):
+                with anyio.move_on_after(_CANCEL_GRACE, shield=True):
+                    await self._finish(cause)
+                with anyio.move_on_after(_CANCEL_GRACE, shield=True):
                     await self._close(self._client, cause)
         return cause
 
@@ -189,11 +203,11 @@ class _Relay:
         if not agent.opened:
             # Editors show the error reply to `initialize`, and often not what was on stderr.
             agent.outbox.fail(ConnectionClosed())
-            await self._until(lambda: client.asked or client.silent, limits.order_timeout)
+            await self._until(lambda: client.open_requests or client.input_ended, limits.order_timeout)
             return agent.error
         tasks.start_soon(agent.work)
-        await self._until(lambda: client.silent or client.error or agent.silent or agent.error)
-        if agent.silent or agent.error:
+        await self._until(lambda: client.input_ended or client.error or agent.input_ended or agent.error)
+        if agent.input_ended or agent.error:
             return agent.error or ConnectionClosed("the agent closed the connection")
         with anyio.move_on_after(limits.flush_timeout if client.error else limits.stall_timeout):
             await agent.outbox.flush()
@@ -202,41 +216,37 @@ class _Relay:
             if pipe := isinstance(agent.transport, Pipes):
                 agent.transport.end_output()
             await self._until(
-                lambda: agent.silent or agent.error or client.error or not (pipe or client.asked), limits.close_grace
+                lambda: agent.input_ended or agent.error or client.error or not (pipe or client.open_requests),
+                limits.close_grace,
             )
         if client.error:
             return None if isinstance(client.error, ConnectionClosed) else client.error
-        if client.asked:
+        if client.open_requests:
             late = f"the agent did not answer within {limits.close_grace:g} s of the end of input (Limits.close_grace)"
             return ConnectionClosed(self._farewell) if self._farewell else agent.error or ConnectionClosed(late)
         return None
 
-    async def _wind_up(self, cause: Exception | None) -> None:
+    async def _finish(self, cause: Exception | None) -> None:
         """Close the agent first, so that whatever it still answers is not answered twice."""
         client = self._client
         await self._close(self._agent, None)
         reason = cause.summary if isinstance(cause, ProcessError) else str(cause or "the connection was closed")
-        with suppress(ConnectionClosed):
-            while client.asked:
-                client.outbox.post(_error(client.asked.popitem()[0], Code.INTERNAL_ERROR, reason))
+        while client.open_requests:
+            client.answer_with_error(client.open_requests.popitem()[0], Code.INTERNAL_ERROR, reason)
         if client.opened:
             with anyio.move_on_after(self._limits.stall_timeout):
                 await client.outbox.flush()
         await self._close(client, cause)
 
-    async def _close(self, end: _End, cause: Exception | None) -> None:
-        if end in self._unclosed:
-            self._unclosed.remove(end)
-            await end.close(cause)
+    async def _close(self, side: _Side, cause: Exception | None) -> None:
+        if side in self._unclosed:
+            self._unclosed.remove(side)
+            await side.close(cause)
 
     async def _until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
         with anyio.move_on_after(timeout):
             while not condition():
                 await self._changed.wait()
-
-
-def _error(request_id: RequestId, code: Code, reason: str) -> bytes:
-    return codec.encode(ErrorOut(request_id, ErrorObject(code, reason)))
 
 
 async def relay(
