@@ -17,6 +17,8 @@ _BURST = 0.000_15
 _OVERHEAD = 48
 """What keeping a message costs besides its bytes, so that the bound in bytes also bounds the count."""
 
+_MOST_REPLAY_BYTES = 256 * 1024
+
 
 class EventStream:
     __slots__ = ("followed", "messages", "reader", "session", "size", "tail")
@@ -155,6 +157,8 @@ class Reader:
         self._changed = current_backend().condition()
         self._comment: bytes | None = b": connected\n\nid: %d\n\n" % last_id
         """To write next. The first makes middleware let go of the headers, and tells the client where it starts."""
+        self._replay_bytes = 64
+        """Replay starts small. TLS and HTTP/2 deliver only whole frames, and a poor link may not carry a large one."""
         self._over = False
 
     def wake(self) -> None:
@@ -177,7 +181,8 @@ class Reader:
             elif self._last_id < tail.last_id:
                 if not tail.reaches(self._last_id):
                     break  # The client will try to resume, and be told that it cannot.
-                data, self._last_id = tail.after(self._last_id)
+                data, self._last_id = tail.after(self._last_id, self._replay_bytes)
+                self._replay_bytes = min(2 * self._replay_bytes, _MOST_REPLAY_BYTES)
             elif stream.messages:
                 if not gathered and monotonic() - self.last_write < _BURST:
                     await let_gather(len(stream.messages))

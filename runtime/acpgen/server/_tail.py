@@ -10,8 +10,6 @@ from acpgen.rpc.limits import Limits
 _OVERHEAD = 160
 """What keeping one write costs besides its bytes."""
 
-_REPLAY_BYTES = 256 * 1024
-
 
 class Tail:
     """Numbers the events of one stream from 1, and keeps the latest ones."""
@@ -47,17 +45,15 @@ class Tail:
         """Whether every event after this one is still here."""
         return self._dropped_id <= event_id <= self.last_id
 
-    def after(self, event_id: int) -> tuple[bytes, int]:
-        """Some of the events after one that the tail reaches, and the id of the last of them."""
-        index = bisect_right(self._writes, event_id, key=itemgetter(0))
-        last_id, _, events = self._writes[index]
-        # No event holds a blank line, so this cannot match inside one.
-        start = events.find(b"\n\nid: %d\n" % (event_id + 1))
-        replay = bytearray(events[start + 2 :] if start >= 0 else events)
-        while len(replay) < _REPLAY_BYTES and (index := index + 1) < len(self._writes):
-            last_id, _, events = self._writes[index]
-            replay += events
-        return bytes(replay), last_id
+    def after(self, event_id: int, size: int) -> tuple[bytes, int]:
+        """Whole events that follow one that the tail reaches, about `size` bytes at most, and the id of the last."""
+        last_id, _, events = self._writes[bisect_right(self._writes, event_id, key=itemgetter(0))]
+        # No event holds a blank line, so these searches cannot match inside one.
+        found = events.find(b"\n\nid: %d\n" % (event_id + 1))
+        start = found + 2 if found >= 0 else 0
+        if (end := events.find(b"\n\n", start + size)) < 0:
+            return events[start:], last_id
+        return events[start : end + 2], event_id + events.count(b"\n\n", start, end + 2)
 
     def trim(self, size: int, *, whole: bool = False) -> None:
         """Drop the oldest writes, down to `size`. With `whole`, keep the write in which those last bytes begin."""

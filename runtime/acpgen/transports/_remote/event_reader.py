@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 
 import anyio
 
@@ -16,6 +17,9 @@ from acpgen.transports._remote.target import HttpStatusError, LinkError
 from acpgen.transports.http_wire import CLOSED, FINISHED, LAST_EVENT_ID, READ_MODE, SHUTTING_DOWN, ReadMode
 
 _ENDINGS = {CLOSED: "closed the connection", SHUTTING_DOWN: "is shutting down", FINISHED: "finished the stream"}
+_HELD = 0.02
+"""As a share of `Limits.resume_timeout`."""
+
 _BUSY_PAUSES = (0.02, 0.1, 0.5)
 _fits_a_header = re.compile(rb"[!-~]([ -~]{0,1000}[!-~])?").fullmatch
 
@@ -70,11 +74,11 @@ class EventReader:
         headers = {} if asked is None else {LAST_EVENT_ID: asked.decode()}
         if http.resumable:
             headers[READ_MODE] = mode
-        parser, opened = EventParser(self._limits.max_message_bytes, asked), False
+        parser, opened_at = EventParser(self._limits.max_message_bytes, asked), math.inf
         try:
             with anyio.CancelScope(deadline=retry.deadline) as opening:
                 async with http.stream(self._session, headers) as chunks:
-                    opening.deadline, opened, self.opened = math.inf, True, True
+                    opening.deadline, opened_at, self.opened = math.inf, monotonic(), True
                     self.answered.set()
                     async for chunk in chunks:
                         events = parser.feed(chunk)
@@ -90,10 +94,10 @@ class EventReader:
                 raise
         finally:
             self._last_id = parser.last_id if parser.last_id and _fits_a_header(parser.last_id) else None
-            # A stream that is cut in the same event each time must not be tried for ever.
-            if opened and parser.comment and not parser.in_event and mode is ReadMode.FOLLOW:
-                retry.extend()
-        if not opened:
+            # A quiet stream that held for a while did work. One that is cut in the same event each time did not.
+            if monotonic() - opened_at > _HELD * self._limits.resume_timeout and not parser.in_event:
+                retry.reset()
+        if opened_at == math.inf:
             return None
         if parser.comment in _ENDINGS:
             return StreamEnded(f"{http.target.place} {_ENDINGS[parser.comment]}")

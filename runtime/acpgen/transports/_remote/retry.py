@@ -19,7 +19,7 @@ class Retry:
 
     def __init__(self, limits: Limits) -> None:
         self._patience = limits.resume_timeout
-        self.failure: ConnectionClosed | None = None
+        self._failure: ConnectionClosed | None = None
         self.reset()
 
     def reset(self) -> None:
@@ -27,17 +27,13 @@ class Retry:
         """When to give up, on anyio's clock. A try should not outlast it."""
         self._pause = 0.0
 
-    def extend(self) -> None:
-        """Start the clock again, but keep the pace: the server was reached, though nothing came of it."""
-        self.deadline = math.inf
-
     async def wait(self, failure: ConnectionClosed | None) -> None:
         """Wait until the next try is due, or raise if there is no time for one. None stands for a try that hung."""
-        self.failure = failure or self.failure
+        self._failure = failure or self._failure
         now = anyio.current_time()
         self.deadline = min(self.deadline, now + self._patience)
         refused = isinstance(failure, LinkError) and failure.refused
         if now + self._pause >= self.deadline - (1 - _REFUSED_SHARE) * self._patience * refused:
-            raise ConnectionClosed(f"{self.failure}; trying again did not help (Limits.resume_timeout)") from failure
+            raise ConnectionClosed(f"{self._failure}; trying again did not help (Limits.resume_timeout)") from failure
         await anyio.sleep(self._pause)
         self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE, self._patience / 10)
