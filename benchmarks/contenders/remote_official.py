@@ -1,6 +1,7 @@
 """The official Python SDK: `remote_official.py [URL]` is the client if given a URL, else a server on uvicorn."""
 
 import asyncio
+import os
 import socket
 import sys
 
@@ -28,4 +29,5 @@ else:
     listening.bind(("127.0.0.1", 0))
     listening.listen()
     print(listening.getsockname()[1], flush=True)
-    uvicorn.Server(uvicorn.Config(create_asgi_app(lambda _: Agent()), log_level="error")).run([listening])
+    app = create_asgi_app(lambda _: Agent())
+    uvicorn.Server(uvicorn.Config(app, log_level="error", ssl_certfile=os.environ.get("SERVER_PEM"))).run([listening])

@@ -1,5 +1,7 @@
 """acpgen: `remote_stubs.py BACKEND [URL]` is the client if given a URL, else a server that prints its port."""
 
+import os
+import ssl
 import sys
 
 import anyio
@@ -12,7 +14,11 @@ from acpgen.server import Endpoint, listen
 async def main(url=None):
     if url:
         return await drive(transports.remote(url))
-    async with listen(Endpoint(Agent)) as listener:
+    context = None
+    if pem := os.environ.get("SERVER_PEM"):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(pem)
+    async with listen(Endpoint(Agent), ssl=context) as listener:
         print(listener.port, flush=True)
         return await anyio.sleep_forever()
 

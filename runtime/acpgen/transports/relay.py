@@ -16,7 +16,6 @@ from acpgen.rpc.backend import current_backend
 from acpgen.rpc.envelope import Envelope, RequestId
 from acpgen.rpc.errors import Code, ConnectionClosed, LimitError, ProcessError, ungrouped
 from acpgen.rpc.limits import Limits
-from acpgen.rpc.log import log_message
 from acpgen.rpc.outbox import Batch, Outbox
 from acpgen.rpc.transport import Inbox, Transport
 from acpgen.transports.http_wire import error_response, remember
@@ -51,11 +50,10 @@ class _Side(Inbox):
 
     other: "_Side"
 
-    def __init__(self, name: str, transport: Transport, limits: Limits, changed: Callable[[], None]) -> None:
-        self._log_label = f"from the {name}"
+    def __init__(self, transport: Transport, limits: Limits, changed: Callable[[], None]) -> None:
         self.transport, self.limits, self.changed = transport, limits, changed
         self._pacer = Pacer()
-        self.outbox = Outbox(_Batched(transport, self._pacer), limits)
+        self.outbox = Outbox(_Batched(transport, self._pacer), limits, current_backend())
         self.open_requests: dict[RequestId, None] = {}
         """The peer's requests that have no response yet."""
         self.opened = False
@@ -68,7 +66,6 @@ class _Side(Inbox):
         self._working = anyio.CancelScope(shield=True)
 
     def put_nowait(self, message: bytes) -> None:
-        log_message(self._log_label, message)
         self._pacer.heard()
         head = envelope.read(message)
         if isinstance(head, Envelope):
@@ -96,8 +93,7 @@ class _Side(Inbox):
 
     def answer_with_error(self, request_id: RequestId, code: Code, reason: str) -> None:
         """Answer one of the peer's requests in the other peer's place."""
-        log_message("from the relay", message := error_response(request_id, code, reason))
-        self._post(self.outbox, message)
+        self._post(self.outbox, error_response(request_id, code, reason))
 
     async def wait_for_room(self) -> None:
         while self._unwritten:
@@ -171,8 +167,8 @@ class _Relay:
     def __init__(self, client: Transport, agent: Transport, limits: Limits, farewell: str | None) -> None:
         self._limits, self._farewell = limits, farewell
         self._changed = current_backend().condition()
-        self._client = _Side("client", client, limits, self._changed.notify_all)
-        self._agent = _Side("agent", agent, limits, self._changed.notify_all)
+        self._client = _Side(client, limits, self._changed.notify_all)
+        self._agent = _Side(agent, limits, self._changed.notify_all)
         self._client.other, self._agent.other = self._agent, self._client
         self._unclosed = [self._agent, self._client]
 
