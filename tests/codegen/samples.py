@@ -24,7 +24,9 @@ NO_VALID_FORM = object()
 """It is accepted, but skipping leaves a list shorter than the schema allows."""
 
 _STAND_INS = tomllib.loads((SCHEMAS / "fallbacks.toml").read_text())
-_DISPENSABLE = {wire for section in _STAND_INS.values() for members in section.values() for wire in members}
+_DISPENSABLE = {
+    wire for section in ("values", "copies") for members in _STAND_INS[section].values() for wire in members
+}
 _OPEN_ENUMS = ["PermissionOptionKind", "PlanEntryPriority", "PlanEntryStatus", "StopReason", "StringFormat"]
 _FORMATTED = {"uri": "https://example.com/a", "date-time": "2031-02-03T04:05:06Z", "base64": "aGk="}
 
@@ -165,7 +167,7 @@ class Schema:
     def damaged(self, name, value, sites, count):
         """Up to `count` invalid values, each one change away from a valid one."""
         for site, harm, bad in mutations(value, sites, count):
-            if not self.valid(name, bad) and not _beyond_the_keywords(site, harm):
+            if not self.valid(name, bad) and not beyond_the_keywords(site, harm):
                 # A member that is absent, or right in itself, spoils the object that holds it.
                 fine = (
                     isinstance(site.path[-1], str)
@@ -176,12 +178,13 @@ class Schema:
                     yield Case(bad, site.path, expected)
 
 
-def _beyond_the_keywords(site, harm):
+def beyond_the_keywords(site, harm):
     """Whether acpgen may accept this damage although no keyword says so. test_leniency.py covers those cases."""
     if harm is None or harm is MISSING:
         return site.required and site.path[-1] in _DISPENSABLE
+    is_server_tag = site.path[-3:-2] == ("mcpServers",) and site.path[-1] == "type"
     is_enum = any(f"/{name}'" in str(site.node) for name in _OPEN_ENUMS)
-    return isinstance(harm, str) and (is_enum or site.path[-2:] == ("outcome", "outcome"))
+    return isinstance(harm, str) and (is_enum or site.path[-2:] == ("outcome", "outcome") or is_server_tag)
 
 
 def mutations(value, sites, count):

@@ -100,6 +100,18 @@ def test_what_we_cannot_do_without_is_still_refused(package, name, wire):
         codec.decode(json.dumps(wire), getattr(package, name))
 
 
+def test_an_mcp_server_of_an_unknown_kind_is_left_out(package, caplog):
+    known = {"name": "n", "command": "/c", "args": [], "env": []}
+    text = json.dumps({"cwd": "/", "mcpServers": [known | {"type": "SECRET"}, known]})
+    assert codec.to_wire(codec.decode(text, package.NewSessionRequest))["mcpServers"] == [known]
+    assert "NewSessionRequest.mcpServers" in caplog.text
+    assert "SECRET" not in caplog.text
+    with pytest.raises(DecodeError):
+        codec.check(text, package.NewSessionRequest)
+    with pytest.raises(DecodeError, match=r"mcpServers\[1\]"):
+        codec.from_wire({"cwd": "/", "mcpServers": [{"type": "new"}, {"type": "http"}]}, package.NewSessionRequest)
+
+
 def test_a_stand_in_is_not_shared_between_messages():
     codec.decode(b"{}", v1.ListSessionsResponse).sessions.append("changed")
     assert codec.decode(b"{}", v1.ListSessionsResponse).sessions == []
@@ -108,7 +120,8 @@ def test_a_stand_in_is_not_shared_between_messages():
 def test_every_stand_in_names_a_required_member():
     definitions = json.loads((SCHEMAS / "v1.json").read_text())["$defs"]
     required = {wire for node in definitions.values() for wire in node.get("required", ())}
-    for section in tomllib.loads((SCHEMAS / "fallbacks.toml").read_text()).values():
+    table = tomllib.loads((SCHEMAS / "fallbacks.toml").read_text())
+    for section in (table["values"], table["copies"]):
         for name, members in section.items():
             assert hasattr(v1, name)
             assert members.keys() <= required

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from acpgen.rpc import DecodeError, codec
-from tests.codegen.samples import MISSING, PACKAGES, at, mutations, schema_of
+from tests.codegen.samples import MISSING, PACKAGES, at, beyond_the_keywords, mutations, schema_of
 
 pytestmark = pytest.mark.interop
 
@@ -22,18 +22,20 @@ def essence(value):
 
 def known_difference(schema, value, site, harm):
     """Why we differ on purpose at this site, if we do. docs/versions.md lists the same."""
+    if beyond_the_keywords(site, harm):
+        return "we read past an unlisted enum value, or a missing member that we can do without"
     node = json.dumps(site.node)
     if isinstance(harm, str) and any(f'"format": "{name}"' in node for name in ("uri", "date-time")):
         return "formats are annotations in JSON Schema, and we keep the text"
     if harm in ([], MISSING) and site.node.get("minItems") and site.node.get("x-deserialize-skip-invalid-items"):
         return "TypeScript drops minItems from a list that skips items"
     if isinstance(harm, dict) and any(f'/{name}"' in node for name in memberless(schema)):
-        return "TypeScript keeps unnamed members of an object that names none (DEC-2)"
+        return "TypeScript keeps unnamed members of an object that names none"
     holders = [at(value, site.path[:length]) for length in range(len(site.path))]
     if schema.package.startswith("v1") and any(
         isinstance(holder, dict) and holder.get("type") == "terminal" and "id" in holder for holder in holders
     ):
-        return "TypeScript reads a broken terminal auth method as an agent one (DEC-4)"
+        return "TypeScript reads a broken terminal auth method as an agent one"
     return None
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from acpgen.codegen import data_files
-from acpgen.codegen.model import Alias, Api, Choice, Class, Field, ListOf, named_in
+from acpgen.codegen.model import Alias, Api, Choice, Class, Field, ListOf, Named, named_in
 
 
 def open_enums(api: Api) -> set[str]:
@@ -29,3 +29,10 @@ def stand_ins(cls: Class, section: str) -> dict[str, Any]:
     """The entries for a class's required members in one section of `schema/fallbacks.toml`."""
     entries = data_files.table("fallbacks")[section].get(cls.name, {})
     return {wire: entry for wire, entry in entries.items() if wire in cls.fields and cls.fields[wire].required}
+
+
+def optional_items(api: Api, cls: Class) -> tuple[str, ...]:
+    """A class's lists that go without an item of an unknown kind. A union with a catch-all keeps such items instead."""
+    unions = {ListOf(Named(name)) for name in data_files.table("fallbacks")["skip_unknown"]["unions"]}
+    lists = [field for field in cls.fields.values() if field.type in unions and not field.skip_invalid_items]
+    return tuple(field.wire for field in lists if not any(shape.open for shape in api.shapes(field.type)))

@@ -85,7 +85,7 @@ class Field:
     default: Any = None
     """The value when omitted: plain JSON that holds no class, or `{}` for a class with all its own defaults."""
     patch: bool = False
-    """Omitted and null differ (DEC-7)."""
+    """Omitted and null differ."""
     default_on_error: bool = False
     skip_invalid_items: bool = False
     default_on_null: bool = False

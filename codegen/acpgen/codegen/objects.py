@@ -251,7 +251,7 @@ def _label(variant: Node) -> str:
 
 
 def _also(reserved: dict[str, tuple[Any, ...]], key: str, known: tuple[Any, ...]) -> dict[str, tuple[Any, ...]]:
-    """A variant with no tag of its own never takes a sibling's (DEC-4), whether or not the schema says `not`."""
+    """A variant with no tag of its own never takes a sibling's, whether or not the schema says `not`."""
     return {**reserved, key: tuple(dict.fromkeys([*known, *reserved.get(key, ())]))}
 
 

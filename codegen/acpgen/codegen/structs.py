@@ -133,6 +133,7 @@ class Structs:
         values |= {key: getattr(cls, key) for key in ("constants", "reserved", "implied", "forbidden", "open_unless")}
         values["only_with"] = {field.wire: field.only_with for field in fields if field.only_with}
         values |= {"fallbacks": leniency.stand_ins(cls, "values"), "copies": leniency.stand_ins(cls, "copies")}
+        values["skip_unknown_items"] = leniency.optional_items(self.api, cls)
         rules = {key: literal(value) for key, value in values.items() if value}
         if cls.conditions:
             rules["conditions"] = "({})".format(

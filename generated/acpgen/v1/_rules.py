@@ -312,7 +312,11 @@ RULES: Final[dict[type, Rules]] = {
         skip_invalid_items=("sessions",),
         fallbacks={"sessions": []},
     ),
-    LoadSessionRequest: Rules(default_on_error=("_meta",), default_on_null=("mcpServers", "additionalDirectories")),
+    LoadSessionRequest: Rules(
+        default_on_error=("_meta",),
+        default_on_null=("mcpServers", "additionalDirectories"),
+        skip_unknown_items=("mcpServers",),
+    ),
     LoadSessionResponse: Rules(
         default_on_error=("modes", "configOptions", "_meta"), skip_invalid_items=("configOptions",)
     ),
@@ -327,7 +331,11 @@ RULES: Final[dict[type, Rules]] = {
         skip_invalid_items=("default",),
         constants={"type": "array"},
     ),
-    NewSessionRequest: Rules(default_on_error=("_meta",), default_on_null=("mcpServers", "additionalDirectories")),
+    NewSessionRequest: Rules(
+        default_on_error=("_meta",),
+        default_on_null=("mcpServers", "additionalDirectories"),
+        skip_unknown_items=("mcpServers",),
+    ),
     NewSessionResponse: Rules(
         default_on_error=("modes", "configOptions", "_meta"), skip_invalid_items=("configOptions",)
     ),
@@ -367,7 +375,11 @@ RULES: Final[dict[type, Rules]] = {
         default_on_error=("annotations", "description", "mimeType", "size", "title", "_meta"),
         constants={"type": "resource_link"},
     ),
-    ResumeSessionRequest: Rules(default_on_error=("_meta",), default_on_null=("additionalDirectories", "mcpServers")),
+    ResumeSessionRequest: Rules(
+        default_on_error=("_meta",),
+        default_on_null=("additionalDirectories", "mcpServers"),
+        skip_unknown_items=("mcpServers",),
+    ),
     ResumeSessionResponse: Rules(
         default_on_error=("modes", "configOptions", "_meta"), skip_invalid_items=("configOptions",)
     ),

@@ -367,7 +367,9 @@ RULES: Final[dict[type, Rules]] = {
     ErrorMessageMcpResponse: Rules(default_on_error=("_meta",)),
     ErrorStopReason: Rules(default_on_error=("error",)),
     ForkSessionRequest: Rules(
-        default_on_error=("_meta",), default_on_null=("additionalDirectories", "mcpServers", "configOptions")
+        default_on_error=("_meta",),
+        default_on_null=("additionalDirectories", "mcpServers", "configOptions"),
+        skip_unknown_items=("mcpServers",),
     ),
     ForkSessionResponse: Rules(
         default_on_error=("modes", "configOptions", "_meta"), skip_invalid_items=("configOptions",)
@@ -399,7 +401,9 @@ RULES: Final[dict[type, Rules]] = {
         fallbacks={"sessions": []},
     ),
     LoadSessionRequest: Rules(
-        default_on_error=("_meta",), default_on_null=("mcpServers", "additionalDirectories", "configOptions")
+        default_on_error=("_meta",),
+        default_on_null=("mcpServers", "additionalDirectories", "configOptions"),
+        skip_unknown_items=("mcpServers",),
     ),
     LoadSessionResponse: Rules(
         default_on_error=("modes", "configOptions", "_meta"), skip_invalid_items=("configOptions",)
@@ -421,7 +425,9 @@ RULES: Final[dict[type, Rules]] = {
         constants={"type": "array"},
     ),
     NewSessionRequest: Rules(
-        default_on_error=("_meta",), default_on_null=("mcpServers", "additionalDirectories", "configOptions")
+        default_on_error=("_meta",),
+        default_on_null=("mcpServers", "additionalDirectories", "configOptions"),
+        skip_unknown_items=("mcpServers",),
     ),
     NewSessionResponse: Rules(
         default_on_error=("modes", "configOptions", "_meta"), skip_invalid_items=("configOptions",)
@@ -505,7 +511,9 @@ RULES: Final[dict[type, Rules]] = {
     ),
     ResultMessageMcpResponse: Rules(default_on_error=("_meta",)),
     ResumeSessionRequest: Rules(
-        default_on_error=("_meta",), default_on_null=("additionalDirectories", "mcpServers", "configOptions")
+        default_on_error=("_meta",),
+        default_on_null=("additionalDirectories", "mcpServers", "configOptions"),
+        skip_unknown_items=("mcpServers",),
     ),
     ResumeSessionResponse: Rules(
         default_on_error=("modes", "configOptions", "_meta"), skip_invalid_items=("configOptions",)

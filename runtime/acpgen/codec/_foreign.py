@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hint
 
 import msgspec
 
+from acpgen.codec._repairs import Reader
 from acpgen.codec.errors import DecodeError, UsageError
 from acpgen.codec.structs import GENERATED, Placeholder, fields_of
-
-Reader = Callable[[Any], Any]
 
 
 def safe_step(key: object) -> str | int:

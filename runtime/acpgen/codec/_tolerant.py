@@ -4,7 +4,6 @@ It runs where msgspec alone gave up, so it repairs what the `x-deserialize-*` ke
 and says exactly where a value is wrong. With `strict` it repairs nothing.
 """
 
-import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -13,11 +12,13 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 import msgspec
 
-from acpgen.codec import _foreign
+from acpgen.codec import _foreign, _repairs
+from acpgen.codec._repairs import Reader, UnknownVariant
 from acpgen.codec.errors import DecodeError
 from acpgen.codec.structs import GENERATED, OpenModel, Unlisted, layout, rules_of, wire_names
 
-Reader = Callable[[Any], Any]
+_Skip = tuple[Any, ...]
+"""Subclasses of DecodeError."""
 
 _NOUNS: dict[Any, str] = {
     NoneType: "null",
@@ -40,10 +41,6 @@ _LIMITS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
 _OMITTED: Any = object()
 
 
-class _UnknownVariant(DecodeError):
-    """The value itself, and not something inside it, has a tag that its union does not list."""
-
-
 class _Variant(NamedTuple):
     tags: dict[str, Any]
     names: frozenset[str] | None
@@ -60,8 +57,8 @@ def _under(step: str | int, error: DecodeError) -> DecodeError:
 
 
 @cache
-def reader(hint: Any, strict: bool = False, skip: bool = False) -> Reader:
-    """The function that reads parsed JSON as `hint`. With `skip`, the outermost list drops its invalid items."""
+def reader(hint: Any, strict: bool = False, skip: _Skip = ()) -> Reader:
+    """The function that reads parsed JSON as `hint`. The outermost list drops the items whose error is in `skip`."""
     origin, args = get_origin(hint), get_args(hint)
     if hint is Any:
         return lambda value: value
@@ -134,7 +131,7 @@ def _literal(values: Sequence[Any]) -> Reader:
     return read
 
 
-def _array(item: Reader, skip: bool) -> Reader:
+def _array(item: Reader, skip: _Skip) -> Reader:
     def read(value: Any) -> Any:
         if type(value) is not list:
             raise _expected(list, value)
@@ -143,7 +140,7 @@ def _array(item: Reader, skip: bool) -> Reader:
             try:
                 items.append(item(each))
             except DecodeError as error:
-                if not skip:
+                if not isinstance(error, skip):
                     raise _under(index, error) from None
         return items
 
@@ -165,30 +162,16 @@ def _map(item: Reader) -> Reader:
     return read
 
 
-def _union(members: Sequence[Any], strict: bool, skip: bool) -> Reader:
+def _union(members: Sequence[Any], strict: bool, skip: _Skip) -> Reader:
     if NoneType in members:
         rest = _union([member for member in members if member is not NoneType], strict, skip)
         return lambda value: None if value is None else rest(value)
     if Unlisted in members:
         listed = _union([member for member in members if member is not Unlisted], strict, skip)
-        return listed if strict else _or_unlisted(listed)
+        return listed if strict else _repairs.or_unlisted(listed)
     if str in members:
         members = [m for m in members if get_origin(m) is not Literal or {*map(type, get_args(m))} != {str}]
     return _by_tag([_variant(member, reader(member, strict, skip)) for member in members])
-
-
-def _or_unlisted(listed: Reader) -> Reader:
-    """Keep a string that an enum does not list, so that one new value does not fail the whole message."""
-
-    def read(value: Any) -> Any:
-        try:
-            return listed(value)
-        except DecodeError:
-            if type(value) is not str:
-                raise
-            return Unlisted(value)
-
-    return read
 
 
 def _variant(hint: Any, read: Reader) -> _Variant:
@@ -218,7 +201,7 @@ def _by_tag(members: Sequence[_Variant]) -> Reader:
         if chosen := (readers.get(tag) if isinstance(tag, str | int) else None) or fallback:
             return chosen(value)
         if isinstance(tag, str):
-            raise _UnknownVariant(reason, (key,))
+            raise UnknownVariant(reason, (key,))
         raise DecodeError(reason, (key,)) if type(value) is dict else _expected(dict, value)
 
     return choose
@@ -240,41 +223,6 @@ def _best_fit(members: Sequence[_Variant]) -> Reader:
         raise max(errors, key=lambda error: len(error.path))
 
     return members[0].read if len(members) == 1 else read
-
-
-def _default_on_error(inner: Reader, fallback: Callable[[], Any]) -> Reader:
-    """An invalid value counts as omitted, and never as null, which would clear a patch field."""
-
-    def read(value: Any) -> Any:
-        try:
-            return inner(value)
-        except DecodeError:
-            return fallback()
-
-    return read
-
-
-def _default_on_null(inner: Reader, empty: Callable[[], Any]) -> Reader:
-    """Null is the empty list or map. Any other invalid value still fails."""
-    return lambda value: inner(empty() if value is None else value)
-
-
-def _default_on_unknown(inner: Reader, fallback: Any, place: str) -> Reader:
-    """A variant that the union does not list is read as `fallback`. A listed one with a bad body still fails."""
-
-    def read(value: Any) -> Any:
-        try:
-            return inner(value)
-        except _UnknownVariant:
-            _warn_once(f"a received {place} is of an unknown kind, and is read as {fallback}")
-            return inner(fallback)
-
-    return read
-
-
-@cache
-def _warn_once(text: str) -> None:
-    logging.getLogger("acpgen").warning("%s", text)
 
 
 def _not_null(inner: Reader) -> Reader:
@@ -316,13 +264,15 @@ class _Object:
         rules = self.rules
         if self.strict:
             return _not_null(reader(hint, True)) if wire in rules.not_null else reader(hint, True)
-        read, empty = reader(hint, False, wire in rules.skip_invalid_items), _empty(hint)
+        read, empty = reader(hint, False, (DecodeError,) * (wire in rules.skip_invalid_items)), _empty(hint)
+        if wire in rules.skip_unknown_items:
+            read = _repairs.report_skipped(reader(hint, False, (UnknownVariant,)), f"{self.cls.__name__}.{wire}")
         if wire in rules.default_on_null and empty:
-            read = _default_on_null(read, empty)
+            read = _repairs.default_on_null(read, empty)
         if wire in rules.default_on_error and (fallback := empty if required else lambda: _OMITTED):
-            read = _default_on_error(read, fallback)
+            read = _repairs.default_on_error(read, fallback)
         if wire in rules.fallbacks:
-            read = _default_on_unknown(read, rules.fallbacks[wire], f"{self.cls.__name__}.{wire}")
+            read = _repairs.default_on_unknown(read, rules.fallbacks[wire], f"{self.cls.__name__}.{wire}")
         return read
 
     def read(self, value: Any) -> Any:
@@ -361,7 +311,7 @@ class _Object:
         copies = {key: value[other] for key, other in self.rules.copies.items() if other in value}
         filled = {key: item for key, item in {**self.rules.fallbacks, **copies}.items() if value.get(key) is None}
         for key in filled:
-            _warn_once(f"a received {self.cls.__name__} lacks the required member {key}; a default is used")
+            _repairs.warn_once(f"a received {self.cls.__name__} lacks the required member {key}; a default is used")
         return value | filled
 
     def _keeps_extra(self, value: dict[str, Any]) -> bool:
@@ -377,7 +327,8 @@ class _Object:
                 raise DecodeError("this tag belongs to another variant", (key,))
         for key, tag in rules.implied.items():
             if value.get(key, tag) != tag:
-                raise DecodeError("no variant has this tag", (key,))
+                kind = UnknownVariant if isinstance(value[key], str) else DecodeError
+                raise kind("no variant has this tag", (key,))
         for key in rules.forbidden:
             if key in value:
                 raise DecodeError("this member is not allowed here", (key,))

@@ -62,7 +62,7 @@ class PydanticModel(BaseModel):
     @classmethod
     def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /) -> CoreSchema:
         schema = handler(source)
-        model = handler.resolve_ref_schema(schema)
+        model: Any = handler.resolve_ref_schema(schema)
         if model["type"] == "model" and model.get("custom_init") and cls.__init__ is PydanticModel.__init__:
             # Otherwise pydantic would pass received JSON to our constructor, which takes Python names.
             model["custom_init"] = False

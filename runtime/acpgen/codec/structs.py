@@ -163,11 +163,19 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     """What a class's annotations cannot say about reading it. Every name is a wire name."""
 
     default_on_error: tuple[str, ...] = ()
+    """Members whose invalid value counts as omitted."""
+
     skip_invalid_items: tuple[str, ...] = ()
+    """Lists that go without their invalid items."""
+
     default_on_null: tuple[str, ...] = ()
+    """Lists and maps for which null means empty."""
 
     not_null: tuple[str, ...] = ()
     """Optional members that are None when omitted, though the schema allows no null."""
+
+    skip_unknown_items: tuple[str, ...] = ()
+    """Lists that go without an item whose tag is unknown."""
 
     fallbacks: Mapping[str, Any] = {}
     """The JSON that is read in place of a required member that is missing, null or an unknown variant."""
@@ -185,6 +193,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
     """Tags that are omitted, or else have these values."""
 
     forbidden: tuple[str, ...] = ()
+    """Members that must be absent."""
 
     conditions: tuple[tuple[str, Any, str, Any], ...] = ()
     """If the first member has the first type, the second must be present with the second."""
