@@ -44,6 +44,11 @@ async def test_a_turn_is_one_trace_with_no_content(spans):
         ("session/prompt", "SERVER", "-32603"),
         ("session/prompt", "CLIENT", "-32603"),
     ]
+    for span in done:
+        assert (span.attributes["jsonrpc.protocol.version"], span.attributes["rpc.response.status_code"]) == (
+            "2.0",
+            "-32603",
+        )
     assert [span.parent.span_id for span in done[:-1]] == [span.context.span_id for span in done[1:]]
     assert theirs.meta.keys() == {"mine", "traceparent"}
     assert "SECRET" not in "".join(span.to_json() for span in done)

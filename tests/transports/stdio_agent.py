@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -75,6 +76,15 @@ class Agent(v1.Agent):
                 await self.say(
                     " ".join(str(subprocess.Popen(SLEEPER, start_new_session=new).pid) for new in (False, True))
                 )
+            case ["fork"]:
+                worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600], daemon=True)
+                worker.start()
+                worker.terminate()
+                worker.join(10)
+                await anyio.sleep(0.05)  # A signal that was passed on would cancel this.
+                await self.say(f"worker ended with {worker.exitcode}")
+            case ["fail"]:
+                raise ValueError(f"the model refused {os.environ['MODEL_API_KEY']}")
             case ["save"]:
                 self.saves = True
             case ["env"]:

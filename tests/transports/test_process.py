@@ -176,3 +176,24 @@ def test_the_end_of_asyncio_run_closes_a_child_in_a_background_task():
 
     child, task = asyncio.run(main())
     assert (child.exit_code, task.cancelled()) == (0, True)
+
+
+def test_a_child_gets_what_it_needs_to_reach_the_network(monkeypatch):
+    needed = {"HTTPS_PROXY": "a", "http_proxy": "b", "NO_PROXY": "c", "SSL_CERT_FILE": "d", "NODE_EXTRA_CA_CERTS": "e"}
+    for name, value in needed.items():
+        monkeypatch.setenv(name, value)
+    assert needed.items() <= launch.child_environment().items()
+    assert "http_proxy" not in launch.child_environment({"HTTP_PROXY": "mine"})
+
+
+def test_a_windows_command_line_keeps_its_backslashes(monkeypatch):
+    assert launch.split_command(r"a\ b 'c d' #e") == ["a b", "c d", "#e"]
+    monkeypatch.setattr(launch, "WINDOWS", True)
+    assert launch.split_command(r""""C:\a b\python.exe" C:\it's.py""") == [r"C:\a b\python.exe", "C:\\it's.py"]
+
+
+async def test_the_stderr_handler_runs_in_a_task():
+    times = []
+    async with talking(spawn(*AGENT, stderr=lambda line: times.append(anyio.current_time()))):
+        pass
+    assert len(times) == 1

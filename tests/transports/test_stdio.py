@@ -106,7 +106,9 @@ def test_end_of_input_fails_calls_but_answers_requests(command):
 
 @pytest.mark.parametrize("work", ["wait", "thread"])
 def test_the_grace_is_bounded(command, work):
-    said, _ = converse([*command, '{"close_grace": 0.2, "flush_timeout": 0.2, "cancel_grace": 0.2}'], lines(HELLO, prompt(work)))
+    said, _ = converse(
+        [*command, '{"close_grace": 0.2, "flush_timeout": 0.2, "cancel_grace": 0.2}'], lines(HELLO, prompt(work))
+    )
     assert said[-1] == (1, -32800)
 
 
@@ -153,3 +155,18 @@ def test_an_oversize_line_is_refused_by_id_and_the_next_is_served(command):
     said, errors = converse([*command, '{"max_message_bytes": 4096}'], data)
     assert said == [(0, "ok"), (1, -32600), "next", (2, "ok")]
     assert "max_message_bytes (4096)" in errors
+
+
+def test_a_forked_worker_can_be_terminated(command):
+    assert converse(command, lines(HELLO, prompt("fork")))[0][1:] == ["worker ended with -15", (1, "ok")]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("level", ["", "debug"])
+def test_standard_error_has_tracebacks_and_on_request_the_messages(command, level, monkeypatch):
+    monkeypatch.setenv("ACPGEN_LOG", level)
+    monkeypatch.setenv("MODEL_API_KEY", "hunter2hunter2")
+    said, errors = converse(command, lines(HELLO, prompt("fail")))
+    assert said[-1] == (1, -32603)
+    assert errors.count("ValueError: the model refused ***") == 1
+    assert ('"method":"session/prompt"' in errors) is bool(level)

@@ -3,8 +3,6 @@
 from functools import partial
 from typing import Any, TypeVar, overload
 
-import anyio
-
 from acpgen.rpc._negotiation import ClientHandshake, Reconnect, agree_on_version, newest_first
 from acpgen.rpc.connection import Connection
 from acpgen.rpc.errors import ConnectionClosed, VersionError
@@ -64,8 +62,7 @@ async def _negotiate(transport: Transport, offers: tuple[Offer[Any], ...], limit
         try:
             return await agree_on_version(connection, remaining)
         except BaseException as error:
-            with anyio.CancelScope(shield=True):
-                await connection.aclose()
+            await connection.aclose_despite_cancel()
             if isinstance(error, VersionError) and cause is not None:
                 raise cause from None  # The version was not what the agent had objected to.
             if not isinstance(error, Reconnect):

@@ -218,7 +218,7 @@ class Connection:
             while self._running and not self._opened:
                 await self._changed.wait()
         except BaseException:
-            await self._close_despite_cancel()
+            await self.aclose_despite_cancel()
             raise
         if not self._opened:
             assert self.error is not None
@@ -231,7 +231,7 @@ class Connection:
         try:
             yield
         finally:
-            await self._close_despite_cancel()
+            await self.aclose_despite_cancel()
 
     def close(self) -> None:
         """Begin to close, from any task: open calls fail, and handlers are cancelled."""
@@ -247,7 +247,7 @@ class Connection:
         while self._running:
             await self._changed.wait()
 
-    async def _close_despite_cancel(self) -> None:
+    async def aclose_despite_cancel(self) -> None:
         with anyio.CancelScope(shield=True):
             await self.aclose()
 

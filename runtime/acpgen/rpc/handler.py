@@ -1,7 +1,7 @@
 """The hand-written bases of generated handler and caller classes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import msgspec
 
@@ -60,6 +60,12 @@ class Caller(Generic[R]):
     async def aclose(self) -> None:
         """Close the connection and wait for its end, from any task. A child process is stopped."""
         await self.connection.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *details: object) -> None:
+        await self.connection.aclose_despite_cancel()
 
 
 C = TypeVar("C", bound=Caller[Any], covariant=True)

@@ -5,6 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 from acpgen.rpc.errors import printable
@@ -77,7 +78,8 @@ def _masked(value: Any, parent: str = "") -> Any:
         shown = masked_text(value[: 2 * _LONGEST])
         return shown if len(value) <= _LONGEST else f"{shown[: _LONGEST // 8]}... ({len(value)} characters)"
     if isinstance(value, list):
-        return [_masked(item, parent) for item in value]
+        pairs = pairwise([None, *value])
+        return [_hidden(item) if _is_secret_flag(before) else _masked(item, parent) for before, item in pairs]
     if not isinstance(value, dict):
         return value
     secret = {name for name in value if _is_secret_name(name) and parent != "properties"}
@@ -86,6 +88,10 @@ def _masked(value: Any, parent: str = "") -> Any:
     if any(_is_secret_name(str(value.get(label, ""))[-64:]) for label in ("name", "id", "configId")):
         secret |= {"value", "currentValue"}
     return {name: _hidden(item) if name in secret else _masked(item, name) for name, item in value.items()}
+
+
+def _is_secret_flag(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("-") and bool(_is_secret_name(value[-64:].lstrip("-")))
 
 
 def _hidden(value: Any, spared: str | None = None) -> Any:

@@ -66,6 +66,8 @@ class ChildProcess(Pipes):
     async def open(self, limits: Limits, tasks: "TaskGroup") -> None:
         if self._process is not None:
             raise UsageError("this process has already served a connection; call spawn() again")
+        if self._cwd is not None and not os.path.isdir(self._cwd):
+            raise ProcessError(f"cannot start {self._argv[0]!r}: there is no folder {os.fspath(self._cwd)!r}")
         # Our own pipes, so that the process's exit can be awaited apart from theirs, which a grandchild can hold open.
         with ExitStack() as theirs, ExitStack() as ours, anyio.CancelScope(shield=True):
 
