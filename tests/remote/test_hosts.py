@@ -1,19 +1,23 @@
 """The endpoint mounted in each framework, on each server, in a process of its own."""
 
 import json
+import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import anyio
 import pytest
+import uvicorn
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from acpgen.server import Endpoint
 from acpgen.testing import TransportSuite
 from acpgen.transports import remote
 from tests.remote.support import INITIALIZE, Bare, http_client, websocket, ws
-from tests.support import NEW_SESSION, request
+from tests.support import NEW_SESSION, Plain, request
 
 pytestmark = pytest.mark.anyio
 
@@ -71,10 +75,10 @@ class TestMounted(TransportSuite):
 
     async def test_gzip_holds_nothing_back_and_shutdown_is_prompt_and_announced(self, host):
         """This stops the host, so it comes last."""
-        async with http_client(headers={"accept-encoding": "gzip"}) as http, websocket(ws(host.url)) as socket:
+        async with http_client(headers={"accept-encoding": "gzip"}) as http, websocket(ws(host.url)) as peer:
             client = await Bare(http, host.url).open()
-            await socket.send(json.dumps(INITIALIZE))
-            await socket.recv()
+            await peer.send(json.dumps(INITIALIZE))
+            await peer.recv()
             async with client.events() as events:
                 await client.post(request("session/new", NEW_SESSION))
                 assert (await events.next())["result"] == {"sessionId": "project1"}
@@ -82,7 +86,7 @@ class TestMounted(TransportSuite):
                 host.terminate()
                 assert await events.rest() == [": shutting down"]
             with pytest.raises(ConnectionClosed) as closed:
-                await socket.recv()
+                await peer.recv()
             assert closed.value.rcvd.code == 1001
         host.wait(60)
         assert time.monotonic() - began < 5
@@ -91,22 +95,34 @@ class TestMounted(TransportSuite):
 @pytest.mark.parametrize("signals", [1, 2])
 async def test_running_work_may_finish_before_uvicorn_stops_unless_the_signal_comes_twice(signals):
     with hosting("starlette", "uvicorn") as host:
-        async with http_client() as http, websocket(ws(host.url)) as socket:
-            await socket.send(json.dumps(INITIALIZE))
-            await socket.recv()
-            await socket.send(json.dumps(request("_test/sleep", {"seconds": 1 if signals == 1 else 600})))
-            await socket.recv()
+        async with http_client() as http, websocket(ws(host.url)) as peer:
+            await peer.send(json.dumps(INITIALIZE))
+            await peer.recv()
+            await peer.send(json.dumps(request("_test/sleep", {"seconds": 1 if signals == 1 else 600})))
+            await peer.recv()
             host.terminate()
             while (await Bare(http, host.url).post(INITIALIZE)).status_code != 503:
                 pass
             if signals == 1:
-                assert json.loads(await socket.recv())["result"] == {}
+                assert json.loads(await peer.recv())["result"] == {}
             else:
                 host.terminate()
             with pytest.raises(ConnectionClosed) as closed:
-                await socket.recv()
+                await peer.recv()
         assert closed.value.rcvd.code == (1001 if signals == 1 else 1012)
         host.wait(20)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's sockets")
+async def test_a_server_that_is_stopped_from_code_does_not_wait_for_event_streams():
+    server = uvicorn.Server(uvicorn.Config(Endpoint(Plain), log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listening, anyio.fail_after(30):
+        async with anyio.create_task_group() as tasks, http_client() as http:
+            tasks.start_soon(server.serve, [listening])
+            client = await Bare(http, f"http://127.0.0.1:{listening.getsockname()[1]}/acp").open()
+            async with client.events() as events:
+                server.should_exit = True
+                assert (await events.rest())[-1] == ": shutting down"
 
 
 async def test_a_stalled_reader_holds_up_uvicorn_only_for_its_graceful_timeout():

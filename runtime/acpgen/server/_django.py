@@ -44,8 +44,8 @@ async def _respond(endpoint: Endpoint, native: Any) -> Response:
 
     if not hasattr(native, "scope"):
         return Refused(500, "this endpoint needs Django to run on ASGI, not WSGI").response()
-    endpoint.stop_with_host()
     request = Request.from_scope(native.scope)
+    endpoint.stop_with_host(request)
     # The request's context ties `sync_to_async`, and so the ORM, to a thread that ends with the request.
     request.native, request.context = native, Context()
     return await endpoint.respond(request, body())

@@ -20,6 +20,7 @@ from acpgen.server._exchange import Body, Refused, Request, Response, is_utf8
 from acpgen.server._http_link import HttpLink
 from acpgen.server._link import SHUTTING_DOWN, ConnectionHandler, Link
 from acpgen.server._socket_link import Socket, SocketLink
+from acpgen.server._stop_listening import ListeningWatch
 from acpgen.server._tail import TailBudget
 from acpgen.server._tasks import detach
 from acpgen.server.guard import Authenticator, Guard
@@ -84,6 +85,7 @@ class Endpoint:
         self._tails = TailBudget(self.limits)
         self._stoppers = 0
         self._hosted = False
+        self._listening = ListeningWatch(self.shutdown)
         self._salt = secrets.randbits(48)
         self.uploading = 0
         """Bytes of POSTs that belong to no connection yet."""
@@ -99,17 +101,18 @@ class Endpoint:
 
     async def serve_asgi(self, request: Request, receive: _asgi.Receive, send: _asgi.Send) -> None:
         """Serve an HTTP request or a WebSocket that came through an ASGI server."""
-        self.stop_with_host()
+        self.stop_with_host(request)
         if request.scope["type"] == "http":
             body = _asgi.RequestBody(receive, self.limits.stall_timeout)
             await _asgi.write_response(await self.respond(request, body), request.method, body, send)
         else:
             await self.serve_socket(request, await _asgi.AsgiSocket.connect(request.scope, receive, send))
 
-    def stop_with_host(self) -> None:
-        """Shut down when the ASGI server that runs the current request gets the signal to stop."""
+    def stop_with_host(self, request: Request) -> None:
+        """Shut down when the ASGI server that runs this request begins to stop."""
         self._hosted = True
         _stop_signals.watch(self)
+        self._listening.watch(request.scope.get("server"))
 
     @property
     def connection_count(self) -> int:
