@@ -58,6 +58,7 @@ def test_an_edit_keeps_unknown_members_at_every_depth(types):
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
+        (lambda t, a, b, c: [a, t.TextContent(text="x")], [text("a", n=1), text("x")]),
         (lambda t, a, b, c: [c, a], [text("c", n=3), text("a", n=1)]),
         (lambda t, a, b, c: [t.TextContent(text="x"), a, b], [text("x"), text("a", n=1), text("b", n=2)]),
         (lambda t, a, b, c: [a, t.TextContent(text="x"), c], [text("a", n=1), text("x", n=2), text("c", n=3)]),
@@ -88,6 +89,15 @@ def test_an_edited_item_is_recognised_by_its_id_and_skipped_items_stay(types):
     wire = {"sessions": [5, info("a", "/"), {"odd": 1}, info("b", "/")]}
     expected = [5, info("b", "/new"), info("a", "/new"), {"odd": 1}]
     assert edited(wire, types.ListSessionsResponse, edit) == {"sessions": expected}
+
+
+def test_a_member_that_several_items_share_does_not_pair_them(types):
+    def edit(params):
+        params.prompt = [types.ResourceLink(name="same", uri=uri, title="new") for uri in "ba"]
+
+    links = [{"type": "resource_link", "name": "same", "uri": uri, "own": uri} for uri in "ab"]
+    expected = [link | {"title": "new"} for link in reversed(links)]
+    assert edited({"sessionId": "s", "prompt": links}, types.PromptRequest, edit)["prompt"] == expected
 
 
 def test_a_removed_member_is_gone(types):
