@@ -16,7 +16,7 @@ _WORD = (
     r"(?:(?:api|access|private|secret|auth)[-_]?key|_key|token|secret|password|passwd|passphrase|credentials?"
     r"|authorization|cookie)"
 )
-_is_secret_name = re.compile(rf"(?<!idempotency){_WORD}$|^(?:env|environment|headers|key|jwt)$", re.I).search
+is_secret_name = re.compile(rf"(?<!idempotency){_WORD}$|^(?:env|environment|headers|key|jwt)$", re.I).search
 _secret_member = re.compile(rf"""(?:{_WORD}|\benv|headers|\bargs|\\u00[4-7]\w*)\\*["']?\s*[:=]""", re.I).search
 _IN_TEXT = re.compile(
     rf"""({_WORD}\\?["']?[ \t]{{0,8}}[:=][ \t]{{0,8}}\\?["']?(?:(?:bearer|basic|token)[ ]+)?|bearer[ .]|-{_WORD}[ ])"""
@@ -36,7 +36,7 @@ _lock = threading.Lock()
 
 def remember_environment(variables: Mapping[str, str]) -> None:
     for name, value in variables.items():
-        if _is_secret_name(name):
+        if is_secret_name(name):
             _remember(value)
 
 
@@ -82,16 +82,16 @@ def _masked(value: Any, parent: str = "") -> Any:
         return [_hidden(item) if _is_secret_flag(before) else _masked(item, parent) for before, item in pairs]
     if not isinstance(value, dict):
         return value
-    secret = {name for name in value if _is_secret_name(name) and parent != "properties"}
+    secret = {name for name in value if is_secret_name(name) and parent != "properties"}
     if parent == "mcpServers":
         secret.add("args")
-    if any(_is_secret_name(str(value.get(label, ""))[-64:]) for label in ("name", "id", "configId")):
+    if any(is_secret_name(str(value.get(label, ""))[-64:]) for label in ("name", "id", "configId")):
         secret |= {"value", "currentValue"}
     return {name: _hidden(item) if name in secret else _masked(item, name) for name, item in value.items()}
 
 
 def _is_secret_flag(value: Any) -> bool:
-    return isinstance(value, str) and value.startswith("-") and bool(_is_secret_name(value[-64:].lstrip("-")))
+    return isinstance(value, str) and value.startswith("-") and bool(is_secret_name(value[-64:].lstrip("-")))
 
 
 def _hidden(value: Any, spared: str | None = None) -> Any:
