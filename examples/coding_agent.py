@@ -72,19 +72,26 @@ async def write_file(context: ai.RunContext[Turn[Chat]], path: str, text: str) -
 @agent.prompt
 async def reply(turn: Turn[Chat]) -> None:
     history = ai.ModelMessagesTypeAdapter.validate_json(turn.session.state.messages)
-    async with coder.run_stream_events(turn.text, deps=turn, message_history=history) as events:
-        async for event in events:
-            match event:
-                case ai.PartStartEvent(part=ai.TextPart(content=text)) if text:
-                    await turn.say(text)
-                case ai.PartDeltaEvent(delta=ai.TextPartDelta(content_delta=text)):
-                    await turn.say(text)
-                case ai.PartStartEvent(part=ai.ThinkingPart(content=text)) if text:
-                    await turn.think(text)
-                case ai.PartDeltaEvent(delta=ai.ThinkingPartDelta(content_delta=str(text))):
-                    await turn.think(text)
-                case ai.AgentRunResultEvent(result=result):
-                    turn.session.state.messages = result.all_messages_json().decode()
+    with ai.capture_run_messages() as messages:
+        try:
+            async with coder.run_stream_events(turn.text, deps=turn, message_history=history) as events:
+                async for event in events:
+                    await show(turn, event)
+        finally:
+            # A turn that was cancelled or failed may have changed files, so the model must remember it too.
+            turn.session.state.messages = ai.ModelMessagesTypeAdapter.dump_json(messages or history).decode()
+
+
+async def show(turn: Turn[Chat], event: object) -> None:
+    match event:
+        case ai.PartStartEvent(part=ai.TextPart(content=text)) if text:
+            await turn.say(text)
+        case ai.PartDeltaEvent(delta=ai.TextPartDelta(content_delta=text)):
+            await turn.say(text)
+        case ai.PartStartEvent(part=ai.ThinkingPart(content=text)) if text:
+            await turn.think(text)
+        case ai.PartDeltaEvent(delta=ai.ThinkingPartDelta(content_delta=str(text))):
+            await turn.think(text)
 
 
 @agent.command("forget", "Start the conversation afresh")

@@ -62,7 +62,7 @@ async def drive(way, command, **options):
             turns.append(await session.prompt(line))
             texts.append(turns[-1].text)
         else:
-            texts.append("".join([update.content.text async for update in session.stream(line)]))
+            texts.append("".join([u.content.text async for u in session.stream(line) if hasattr(u, "content")]))
 
     async with connect(command, **options) as agent:
         for line in sys.stdin:
@@ -82,7 +82,7 @@ def drive_blocking(command, **options):
     with connect(command, **options) as agent:
         for line in sys.stdin:
             session, start = agent.new_session(), time.perf_counter()
-            report(start, line, ["".join([update.content.text for update in session.stream(line)])])
+            report(start, line, ["".join([u.content.text for u in session.stream(line) if hasattr(u, "content")])])
             session.close()
 
 

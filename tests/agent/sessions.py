@@ -66,20 +66,21 @@ class SessionsOnAStore:
                 echo,
                 {"sessionUpdate": "agent_message", "messageId": message_id, "content": []},
                 {"sessionUpdate": "agent_message_chunk", "messageId": message_id, "content": text("turn 1")},
+                {"sessionUpdate": "session_info_update", "title": "one"},
                 {"sessionUpdate": "replay_complete"},
                 {"sessionUpdate": "state_update", "state": "idle", "stopReason": "end_turn"},
             ]
             with pytest.raises(Refused, match="-32602"):
                 await wire.load(replayFrom={"type": "_middle"})
 
-    async def test_resume_without_replay_sends_only_the_v2_state(self, store, version):
+    async def test_resume_without_replay_sends_only_the_title_and_the_v2_state(self, store, version):
         async with talking(counter(store), version) as wire:
             await wire.turn("one")
             await wire.call("session/close", sessionId=wire.session)
             assert (await wire.refusal("session/resume", sessionId=wire.session, cwd="/other")).code == -32602
             await wire.call("session/resume", sessionId=wire.session, cwd=f"{CWD}/")
             idle = {"sessionUpdate": "state_update", "state": "idle", "stopReason": "end_turn"}
-            assert wire.take() == [idle] * (version - 1)
+            assert wire.take() == [{"sessionUpdate": "session_info_update", "title": "one"}, idle][:version]
 
     async def test_a_replay_during_a_turn_loses_and_repeats_nothing(self, store):
         async with talking(counter(store), 2) as wire:
@@ -190,7 +191,8 @@ class SessionsOnAStore:
             message_id = (await wire.turn("one", idempotencyKey="k\0é"))[0]["messageId"]
         async with talking(counter(reopen()), 2, session=False) as later:
             await later.load(wire.session)
-            assert await later.result(await later.begin("one", idempotencyKey="k\0é")) == {"messageId": message_id}
+            repeated = await later.result(await later.begin("one", idempotencyKey="k\0é"))
+            assert repeated == {"messageId": message_id, "_meta": {"acpgen/ending": {"stopReason": "end_turn"}}}
             assert said(await later.turn("two", idempotencyKey="K\0é")) == "turn 2"
             await later.new()
             assert said(await later.turn("one", idempotencyKey="k\0é")) == "turn 1"

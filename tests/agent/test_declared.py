@@ -30,7 +30,6 @@ async def test_capabilities_follow_the_declarations():
         "sessionCapabilities": {
             key: {} for key in ("list", "delete", "additionalDirectories", "title", "resume", "close")
         },
-        "auth": {},
     }
     always = {"delete": {}, "title": {}}
     assert new.hello["capabilities"] == {
@@ -66,7 +65,7 @@ async def test_a_session_has_its_directories_and_servers_as_last_stated(version)
         ({"cwd": "\\\\server\\share"}, ()),
         ({"additionalDirectories": ["/more"]}, ()),
         ({"mcpServers": [HTTP]}, ()),
-        ({"mcpServers": [HTTP | {"type": "sse"}]}, (2,)),
+        ({"mcpServers": [HTTP | {"type": "sse"}]}, ()),
         ({"mcpServers": [STDIO, STDIO]}, (2,)),
         ({"mcpServers": [STDIO | {"command": "npx"}]}, (2,)),
         ({"systemPrompt": {"mode": "append", "content": [{"type": "text", "text": "x"}]}}, (1, 2)),
@@ -121,11 +120,10 @@ async def test_options_are_checked_changed_and_kept(version):
         assert current(changed)["mode"] == "ask"
 
 
-async def test_v1_sees_the_mode_both_ways_in_step(caplog):
+async def test_v1_sees_the_mode_both_ways_in_step():
     async with talking(configurable(), 1, session=False) as wire:
         opened = await wire.new()
-        assert current(opened) == {"mode": "ask", "model": "smart"}
-        assert "boolean options" in caplog.text
+        assert current(opened) == {"mode": "ask", "model": "smart", "web": "false"}
         assert opened["modes"] == {
             "currentModeId": "ask",
             "availableModes": [{"id": "ask", "name": "Ask"}, {"id": "code", "name": "Code"}],
@@ -136,6 +134,19 @@ async def test_v1_sees_the_mode_both_ways_in_step(caplog):
         assert [update["currentModeId"] for update in of_kind(await wire.turn("switch"), "current_mode_update")] == [
             "ask"
         ]
+
+
+async def test_a_v1_client_that_knows_no_booleans_gets_a_choice_of_on_and_off():
+    async with talking(configurable(), 1) as wire:
+        result = await wire.call("session/set_config_option", sessionId=wire.session, configId="web", value="true")
+        assert result["configOptions"][-1] == {
+            "type": "select",
+            "id": "web",
+            "name": "Search the web",
+            "currentValue": "true",
+            "options": [{"value": "false", "name": "Off"}, {"value": "true", "name": "On"}],
+        }
+        assert said(await wire.turn("go")) == "ask smart True"
 
 
 async def test_sign_in_guards_sessions_on_each_connection(version, caplog):

@@ -12,6 +12,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from acpgen.cli import demo_agent
 from acpgen.transports import remote, spawn
 from tests.agent.wire import PERMISSION, Refused, choose, of_kind, said, statuses, talking, wired
+from tests.support import response
 
 pytestmark = pytest.mark.anyio
 
@@ -57,14 +58,15 @@ async def test_demo_noise_and_secrets_stay_off_the_wire(version):
     assert "demo secret" not in str(wire.log)
 
 
-async def test_start_up_loads_only_the_negotiated_version(version):
+async def test_the_first_session_loads_only_what_it_needs(version):
     imports = []
     command = spawn(sys.executable, "-v", EXAMPLES / "echo_agent.py", stderr=imports.append)
-    async with wired(command, version, session=False):
+    async with wired(command, version):
         pass
     loaded = set(re.findall(r"^import '([\w.]+)'", "\n".join(imports), re.M))
-    assert f"acpgen.v{version}" in loaded
-    assert not loaded & {f"acpgen.v{3 - version}", "acpgen.agent.sessions", "acpgen.server", "difflib", "click"}
+    assert ("acpgen.v1" in loaded) == ("acpgen.conversions.to_v1" in loaded) == (version == 1)
+    unused = {"acpgen.server", "acpgen.client", "acpgen._shared.commands", "rapidfuzz", "click", "pydantic", "sqlite3"}
+    assert not loaded & unused
 
 
 async def test_echo_agent(version):
@@ -97,6 +99,33 @@ async def test_coding_agent(version, tmp_path, monkeypatch):
         await wire.cancel()
         assert await wire.ending(call_id) == "cancelled"
         assert statuses(wire.take())[-1] == ("failed" if version == 1 else "cancelled")
+
+
+async def test_the_coding_agent_remembers_a_cancelled_turn_that_wrote_a_file(tmp_path, monkeypatch):
+    from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+    monkeypatch.syspath_prepend(EXAMPLES)
+    import coding_agent
+
+    async def model(messages, info):
+        if len(messages) == 1:
+            for index, path in enumerate("ab"):
+                yield {index: DeltaToolCall("write_file", f'{{"path": "{path}", "text": "x"}}', tool_call_id=path)}
+        else:
+            yield str([part.content for each in messages for part in each.parts if part.part_kind == "tool-return"])
+
+    monkeypatch.setattr(coding_agent.coder, "model", FunctionModel(stream_function=model))
+    async with talking(coding_agent.agent, 2, session=False) as wire:
+        await wire.new(cwd=str(tmp_path))
+        call_id = await wire.begin("Write both")
+        asked = await wire.until(lambda message: message.get("params", {}).get("title") == "Write a")
+        await wire.peer.send(response(asked["id"], choose("allow")(None)))
+        await wire.until(lambda message: message.get("params", {}).get("update", {}).get("status") == "completed")
+        await anyio.wait_all_tasks_blocked()
+        await wire.cancel()
+        assert await wire.ending(call_id) == "cancelled"
+        assert [file.name for file in tmp_path.iterdir()] == ["a"]
+        assert "Written." in said(await wire.turn("What did you do?"))
 
 
 async def test_fastapi_agent():

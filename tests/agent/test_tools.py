@@ -264,15 +264,16 @@ async def test_a_terminal_is_shown_released_and_replayed_as_text():
         wire.answers = TERMINAL
         updates = await wire.turn("go")
         assert (said(updates), statuses(updates)[-1]) == ("2 broken", "failed")
-        assert shown(updates) == [{"type": "terminal", "terminalId": "t"}]
+        reason = {"type": "content", "content": text("The command ended with exit code 2.")}
+        assert shown(updates) == [{"type": "terminal", "terminalId": "t"}, reason]
         [created] = wire.requests("terminal/create")
         assert (created["command"], created["args"], created["cwd"]) == ("make", ["all"], "/project")
         assert len(wire.requests("terminal/release")) == 1
-        assert shown(await wire.load()) == [{"type": "content", "content": text("broken")}]
+        assert shown(await wire.load()) == [{"type": "content", "content": text("broken")}, reason]
 
 
 @pytest.mark.parametrize("slow", ["terminal/create", "terminal/wait_for_exit"])
-async def test_a_cancel_releases_the_terminal(slow):
+async def test_a_cancel_releases_the_terminal_and_keeps_its_output(slow):
     async with talking(agent_of(make), 1, {"terminal": True}) as wire:
         wire.answers = TERMINAL | {slow: None}
         call_id = await wire.begin("go")
@@ -282,6 +283,7 @@ async def test_a_cancel_releases_the_terminal(slow):
         await wire.peer.send(response(asked["id"], TERMINAL[slow](None)))
         assert await wire.ending(call_id) == "cancelled"
         assert wire.requests("terminal/release") == [{"sessionId": wire.session, "terminalId": "t"}]
+        assert shown(await wire.load()) == [{"type": "content", "content": text("broken")}]
 
 
 async def test_a_command_that_times_out_fails_its_call():

@@ -49,13 +49,16 @@ async def test_a_v2_turn_is_response_echo_running_content_idle():
     assert updates == [
         {"sessionUpdate": "user_message", "messageId": message_id, "content": [text("hi")]},
         {"sessionUpdate": "state_update", "state": "running"},
-        {"sessionUpdate": "agent_message_chunk", "messageId": updates[2]["messageId"], "content": text("hi")},
+        {"sessionUpdate": "session_info_update", "title": "hi"},
+        {"sessionUpdate": "agent_message_chunk", "messageId": updates[3]["messageId"], "content": text("hi")},
         {"sessionUpdate": "state_update", "state": "idle", "stopReason": "end_turn"},
     ]
 
 
 async def test_a_v1_turn_is_content_alone():
     async with talking(agent_of(obey), 1) as wire:
+        title, update = await wire.turn("hi")
+        assert title == {"sessionUpdate": "session_info_update", "title": "hi"}
         [update] = await wire.turn("hi")
     assert update["content"] == text("hi")
 
@@ -228,7 +231,7 @@ async def test_prompt_content_is_v2s_in_both_versions(version):
         audio = image | {"type": "audio"}
         assert (await wire.refusal("session/prompt", sessionId=wire.session, prompt=[audio])).code == -32602
     types = [v2.TextContent, v2.ResourceLink, v2.ImageContent, v2.TextContent]
-    assert seen == [("a b", types, {"k": 1}, version, (v1, v2)[version - 1].ClientCaller)]
+    assert seen == [("a /f b", types, {"k": 1}, version, (v1, v2)[version - 1].ClientCaller)]
 
 
 @pytest.mark.parametrize(

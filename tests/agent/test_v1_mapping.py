@@ -1,4 +1,4 @@
-"""What a v1 client gets for each v2 update (MAP-5 to MAP-13)."""
+"""What a v1 client gets for each v2 update."""
 
 import pytest
 
@@ -50,12 +50,14 @@ def sender(updates):
     [
         ([WHOLE], {}, [update("agent_message_chunk", messageId="m", content=text(each)) for each in "ab"], None),
         ([plan("main", STEP)], {}, [update("plan", entries=[STEP])], None),
-        ([plan("main", STEP | {"status": "cancelled"})], {}, [update("plan", entries=[])], "cancelled steps"),
+        ([plan("main", STEP | {"status": "cancelled"})], {}, [update("plan", entries=[])], "PlanItems.entries"),
         ([update("plan_removed", planId="main")], {}, [update("plan", entries=[])], None),
+        ([plan("main", STEP)], OPTED_IN, [plan("main", STEP)], None),
+        ([update("plan_removed", planId="main")], OPTED_IN, [update("plan_removed", planId="main")], None),
         ([plan("other", STEP)], OPTED_IN, [plan("other", STEP)], None),
         ([tool(title="T"), tool(status="paused")], {}, [BEGUN, tool(status="in_progress")], None),
         ([tool(title="T"), tool(content=None, kind=None)], {}, [BEGUN, tool(content=[], kind="other")], None),
-        ([tool(title="T"), tool(title=None)], {}, [BEGUN, tool()], "was cleared"),
+        ([tool(title="T"), tool(title=None)], {}, [BEGUN, tool()], "clearing of ToolCallUpdate.title"),
         (
             [update("usage_update", size=9), update("usage_update", used=1)],
             {},
@@ -68,7 +70,7 @@ def sender(updates):
 )
 async def test_mapped_or_withheld_openly(given, offers, expected, logged, caplog):
     async with talking(sender(given), 1, offers) as wire:
-        assert await wire.turn("go") == expected
+        assert await wire.turn("") == expected
     assert (logged in caplog.text) if logged else not caplog.text
 
 
@@ -89,8 +91,8 @@ async def test_mapped_or_withheld_openly(given, offers, expected, logged, caplog
 async def test_refused_in_v1_and_left_out_of_its_replay_but_exact_in_v2(given, caplog):
     agent = sender(given)
     async with talking(agent, 1) as old, talking(agent, 2) as new:
-        assert "ACP v1 cannot express" in (await old.turn("go"))[-1]["content"]["text"]
-        assert (await new.turn("go"))[2:-1] == given
+        assert "cannot express" in (await old.turn("go"))[-1]["content"]["text"]
+        assert (await new.turn(""))[2:-1] == given
         await old.load(new.session)
     assert "left an update out of a replay" in caplog.text
 
@@ -134,10 +136,10 @@ async def test_plan_usage_and_notice_helpers(version):
 
     steps = [STEP, STEP | {"content": "Leap", "status": "in_progress"}]
     expected = [
-        update("plan", entries=steps) if version == 1 else plan("main", *steps),
+        plan("main", *steps),
         update("usage_update", used=5, size=10, cost={"amount": 0.25, "currency": "USD"}),
     ]
     kinds = ("plan", "plan_update", "usage_update", "notice")
     async with talking(agent_of(report), version, OPTED_IN) as wire:
         assert of_kind(await wire.turn("go"), *kinds) == [*expected, NOTICE]
-        assert of_kind(await wire.load(), *kinds) == expected  # SES-4
+        assert of_kind(await wire.load(), *kinds) == expected  # A notice is no part of the history.

@@ -67,7 +67,8 @@ async def test_a_turn_has_text_stop_reason_and_tool_calls(protocol):
 async def test_a_stream_yields_the_same_updates_in_both_versions(protocol):
     async with checked(ScriptedAgent(["a", UseTool("Look"), "b"]), protocol=protocol) as agent:
         stream = (await agent.new_session()).stream("go")
-        kinds = [type(update) async for update in stream]
+        title, *kinds = [type(update) async for update in stream]
+        assert title is v2.SessionInfoUpdate
         assert kinds == [v2.AgentMessageChunk, v2.ToolCallUpdate, v2.ToolCallUpdate, v2.AgentMessageChunk]
         assert stream.turn.text == "a\n\nb"
         with pytest.raises(UsageError, match="only once"):
@@ -150,7 +151,7 @@ async def test_a_failed_turn_raises_and_the_session_goes_on(protocol):
             async for update in session.stream("go"):
                 seen.append(said(update))
         assert (seen, caught.value.code, caught.value.message, caught.value.data) == (
-            ["part"],
+            ["", "part"],
             7,
             "Out of credit",
             {"x": 1},

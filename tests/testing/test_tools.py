@@ -28,7 +28,7 @@ async def prompt(agent, **options):
 
 @pytest.mark.parametrize("protocol", [1, 2])
 async def test_an_invalid_update_fails_the_test_with_its_cause(protocol):
-    with pytest.raises(AssertionError, match=r"cannot express this usage" if protocol == 1 else r"\$.update.used"):
+    with pytest.raises(AssertionError, match=r"\$.update.used"):
         await prompt(agent_of(lambda turn: turn.usage(-1, 5)), protocol=protocol)
 
 

@@ -2,16 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
+from acpgen._shared.values import is_absolute
 from acpgen.rpc.errors import Code, RpcError
 
 StrPath = str | os.PathLike[str]
-
-
-def is_absolute(path: str) -> bool:
-    """Whether a path is absolute on any system."""
-    return path.startswith("/") or PureWindowsPath(path).is_absolute()
 
 
 def absolute(path: StrPath) -> str:

@@ -244,10 +244,6 @@ class Journal:
             turn.stop_reason = await self._unrecorded_ending(prompt)
         return turn
 
-    async def message_for(self, key: str) -> str | None:
-        turn = await self.earlier(key)
-        return turn.message_id if turn else None
-
     async def _find(self, key: str) -> Entry | None:
         if self._store is None:
             return self._keyed.get(key)

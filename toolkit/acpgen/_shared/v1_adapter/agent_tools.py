@@ -7,7 +7,7 @@ from typing import Any
 from acpgen import v1, v2
 from acpgen._shared import habits
 from acpgen._shared.diffs import V1_TEXTS
-from acpgen._shared.paths import is_absolute
+from acpgen._shared.values import is_absolute
 from acpgen.conversions import Context
 from acpgen.rpc import codec
 

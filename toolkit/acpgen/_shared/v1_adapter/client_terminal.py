@@ -1,20 +1,24 @@
 """One command in a v1 client's terminal, which the agent must release however the command ends."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 
 import anyio
 
 from acpgen import v1
-from acpgen.agent.tool import CommandResult
+from acpgen._shared.client_link import CommandResult
 from acpgen.rpc.errors import AcpError, ungrouped
 
 
 async def run_in_terminal(
-    client: v1.ClientCaller, request: v1.CreateTerminalRequest, show: Callable[[v1.Terminal], Awaitable[None]]
+    client: v1.ClientCaller,
+    request: v1.CreateTerminalRequest,
+    show: Callable[[v1.Terminal], object],
+    keep: Callable[[str], None],
 ) -> CommandResult:
     session_id, patience = request.session_id, client.connection.limits.close_grace
     terminal_id: str | None = None
+    output: v1.TerminalOutputResponse | None = None
     creating = anyio.CancelScope(shield=True)
 
     async def create() -> None:
@@ -34,12 +38,17 @@ async def run_in_terminal(
                     creating.deadline = anyio.current_time() + patience
         await anyio.lowlevel.checkpoint()
         assert terminal_id is not None
-        await show(v1.Terminal(terminal_id=terminal_id))
+        show(v1.Terminal(terminal_id=terminal_id))
         ended = await client.terminal_wait_for_exit(session_id=session_id, terminal_id=terminal_id)
-        said = await client.terminal_output(session_id=session_id, terminal_id=terminal_id)
+        output = await client.terminal_output(session_id=session_id, terminal_id=terminal_id)
+        return CommandResult(output.output, output.truncated, ended.exit_code, ended.signal)
     finally:
         if terminal_id is not None:
+            if output is None:
+                with anyio.move_on_after(patience, shield=True), suppress(AcpError):
+                    output = await client.terminal_output(session_id=session_id, terminal_id=terminal_id)
             # Releasing also kills the command.
             with anyio.move_on_after(patience, shield=True), suppress(AcpError):
                 await client.terminal_release(session_id=session_id, terminal_id=terminal_id)
-    return CommandResult(said.output, said.truncated, ended.exit_code, ended.signal)
+            if output is not None:
+                keep(output.output)

@@ -1,0 +1,75 @@
+"""Sending a session's saved history to a client again."""
+
+from collections.abc import AsyncGenerator, Collection
+from contextlib import aclosing
+
+from acpgen import v2
+from acpgen._shared.update_writer import UpdateWriter
+from acpgen.agent._updates import CHILD_UPDATE, edit_notifications, track
+from acpgen.agent.entries import Edit, Update
+from acpgen.agent.journal import Journal
+from acpgen.rpc import codec
+from acpgen.rpc.connection import Connection
+from acpgen.rpc.errors import CapabilityError, DecodeError, LimitError
+from acpgen.rpc.log import log
+
+_EDIT = Edit.__struct_config__.tag
+
+
+async def saved_updates(journal: Journal, length: int) -> AsyncGenerator[tuple[str | None, Update], None]:
+    """The first `length` entries as updates, each with the id of its child session if it belongs to one."""
+    async with aclosing(journal.read(length)) as history:
+        async for update in history:
+            if not (isinstance(update, v2.OtherSessionUpdate) and update.session_update == CHILD_UPDATE):
+                yield None, update
+                continue
+            child_id, wire = update.extra["sessionId"], update.extra["update"]
+            try:
+                update = codec.from_wire(wire, Edit if wire["sessionUpdate"] == _EDIT else v2.SessionUpdate)
+            except DecodeError as error:
+                log.warning("replayed an update of a child session as text: %s", error)
+                text = v2.TextContent(text=f"```json\n{codec.encode(wire).decode()}\n```\n")
+                update = v2.AgentMessageChunk(message_id=f"stored-{child_id}", content=text)
+            yield child_id, update
+
+
+async def replay(
+    connection: Connection, root: UpdateWriter, journal: Journal, length: int, running: Collection[str]
+) -> None:
+    """`running` names the tool calls and child sessions that are still at work. Other unfinished ones were killed."""
+
+    async def send(writer: UpdateWriter, update: Update) -> None:
+        try:
+            all_params = (
+                await edit_notifications(writer, update) if isinstance(update, Edit) else writer.notifications(update)
+            )
+            for params in all_params:
+                await connection.notify(writer.method, params)
+        except (CapabilityError, LimitError) as error:
+            log.warning("left an update out of a replay: %s", error)
+
+    writers: dict[str | None, UpdateWriter] = {None: root}
+    calls: dict[str | None, set[str]] = {None: set()}
+    children: dict[str, UpdateWriter] = {}  # The unfinished ones, each with its parent's writer.
+    async with aclosing(saved_updates(journal, length)) as history:
+        async for child_id, update in history:
+            writer = writers.get(child_id, root)
+            if isinstance(update, v2.SubagentUpdate):
+                if update.session_id not in writers:
+                    writers[update.session_id], calls[update.session_id] = writer.child(update.session_id), set()
+                if isinstance(update.state, v2.IdleStateUpdateFields):
+                    children.pop(update.session_id, None)
+                elif update.state:
+                    children[update.session_id] = writer
+            track(calls.get(child_id, calls[None]), update)
+            await send(writer, update)
+    for child_id, unfinished in calls.items():
+        for call_id in sorted(unfinished.difference(running)):
+            await send(writers[child_id], v2.ToolCallUpdate(tool_call_id=call_id, status="failed"))
+    for session_id, parent in children.items():
+        if session_id not in running:
+            state = v2.IdleStateUpdateFields(stop_reason="cancelled")
+            await send(parent, v2.SubagentUpdate(session_id=session_id, state=state, capabilities=None))
+    for writer in writers.values():
+        for params in writer.flush():
+            await connection.notify(writer.method, params)
