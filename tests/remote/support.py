@@ -8,12 +8,13 @@ from contextlib import aclosing, asynccontextmanager
 import anyio
 import httpx2
 import trustme
+from anyio.streams.buffered import BufferedByteStream
 from websockets.exceptions import InvalidStatus
 
 from acpgen import rpc, v1, v2
 from acpgen.server import Endpoint, listen
 from acpgen.testing import TransportSuite
-from tests.support import raw_peer, request, response
+from tests.support import Plain, raw_peer, request, response
 
 INITIALIZE = request("initialize", {"protocolVersion": 1}, "init")
 BINDINGS = rpc.bindings_of(v1.Agent, v2.Agent)
@@ -135,6 +136,48 @@ async def statuses(client, **headers):
             return posted, 101
     except InvalidStatus as refusal:
         return posted, refusal.response.status_code
+
+
+async def status_for(endpoint, kind, headers=(), **changes):
+    """What a request gets that an ASGI server reports in this way. It is a local one, but for the changes."""
+    headers = {"host": "localhost:8000", "content-type": "application/json", **dict(headers)}
+    scope = {
+        "type": kind,
+        "method": "POST",
+        "http_version": "1.1",
+        "headers": [(name.encode(), value.encode()) for name, value in headers.items()],
+        "client": ("127.0.0.1", 50000),
+        "server": ("127.0.0.1", 8000),
+        "extensions": {"websocket.http.response": {}},
+        **changes,
+    }
+    incoming = [{"type": "websocket.disconnect"}, {"type": "http.request", "body": json.dumps(INITIALIZE).encode()}]
+    sent = []
+
+    async def receive():
+        return incoming.pop()
+
+    async def send(message):
+        sent.append(message)
+
+    await endpoint(scope, receive, send)
+    await endpoint.shutdown()
+    return sent[0].get("status", 200)
+
+
+@asynccontextmanager
+async def connected(**options):
+    async with (
+        listen(Endpoint(Plain, **options)) as listener,
+        await anyio.connect_tcp("127.0.0.1", listener.port) as stream,
+    ):
+        with anyio.fail_after(30):
+            yield BufferedByteStream(stream)
+
+
+async def status(stream):
+    await stream.receive_until(b"HTTP/1.1 ", 1 << 16)
+    return int((await stream.receive_until(b"\r\n\r\n", 4096))[:3])
 
 
 async def until(condition):

@@ -1,7 +1,6 @@
 """Who is served when nobody has said who may be, and what guards an endpoint inside a framework."""
 
 import asyncio
-import json
 import logging
 import sys
 from typing import Annotated
@@ -18,37 +17,10 @@ from starlette.testclient import TestClient, WebSocketDenialResponse
 from acpgen import server, v1
 from acpgen.rpc import Limits, UsageError
 from acpgen.server import DialIn, Endpoint, bearer, fastapi_router, listen, starlette_routes
-from tests.remote.support import INITIALIZE, Bare, bare, http_client, statuses
+from tests.remote.support import INITIALIZE, Bare, bare, http_client, status_for, statuses
 from tests.support import NEW_SESSION, Plain, request
 
 pytestmark = pytest.mark.anyio
-
-
-async def status_for(endpoint, kind, headers=(), **changes):
-    """What a request gets that an ASGI server reports in this way. It is a local one, but for the changes."""
-    headers = {"host": "localhost:8000", "content-type": "application/json", **dict(headers)}
-    scope = {
-        "type": kind,
-        "method": "POST",
-        "http_version": "1.1",
-        "headers": [(name.encode(), value.encode()) for name, value in headers.items()],
-        "client": ("127.0.0.1", 50000),
-        "server": ("127.0.0.1", 8000),
-        "extensions": {"websocket.http.response": {}},
-        **changes,
-    }
-    incoming = [{"type": "websocket.disconnect"}, {"type": "http.request", "body": json.dumps(INITIALIZE).encode()}]
-    sent = []
-
-    async def receive():
-        return incoming.pop()
-
-    async def send(message):
-        sent.append(message)
-
-    await endpoint(scope, receive, send)
-    await endpoint.shutdown()
-    return sent[0].get("status", 200)
 
 
 STRANGERS = {

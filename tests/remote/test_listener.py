@@ -3,19 +3,30 @@
 import json
 import logging
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import anyio
 import h2.connection
 import h2.events
 import pytest
-from anyio.streams.buffered import BufferedByteStream
 from websockets.exceptions import InvalidStatus
 
 from acpgen.rpc import Limits
 from acpgen.server import Endpoint, Refused, bearer, listen
 from acpgen.transports.log_filter import library_logs_hidden
-from tests.remote.support import INITIALIZE, Bare, bare, client_tls, http_client, server_tls, until, websocket, ws
+from tests.remote.support import (
+    INITIALIZE,
+    Bare,
+    bare,
+    client_tls,
+    connected,
+    http_client,
+    server_tls,
+    status,
+    until,
+    websocket,
+    ws,
+)
 from tests.stress.wires import UPGRADE, encode, http_request, ws_frame
 from tests.support import Plain
 
@@ -24,21 +35,6 @@ pytestmark = pytest.mark.anyio
 OPEN = http_request("POST", {}, encode(INITIALIZE))
 POST = {":method": "POST", ":path": "/acp", ":scheme": "http", ":authority": "localhost"}
 JSON = {"content-type": "application/json"}
-
-
-@asynccontextmanager
-async def connected(**options):
-    async with (
-        listen(Endpoint(Plain, **options)) as listener,
-        await anyio.connect_tcp("127.0.0.1", listener.port) as stream,
-    ):
-        with anyio.fail_after(30):
-            yield BufferedByteStream(stream)
-
-
-async def status(stream):
-    await stream.receive_until(b"HTTP/1.1 ", 1 << 16)
-    return int((await stream.receive_until(b"\r\n\r\n", 4096))[:3])
 
 
 async def rest(stream):

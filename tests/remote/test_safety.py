@@ -156,7 +156,7 @@ async def open_http2_streams(client, sessions):
     state, line = h2.connection.H2Connection(), {":method": "GET", ":path": "/acp", ":scheme": "http"}
     state.initiate_connection()
     heads = []
-    for batch in (sessions[:1], sessions[1:]):
+    for batch in (sessions[:200], sessions[200:]):  # The first go out before the server's settings have come.
         for session in batch:
             headers = {**line, ":authority": "localhost", **client.headers(session, accept="text/event-stream")}
             state.send_headers(state.get_next_available_stream_id(), list(headers.items()), end_stream=True)

@@ -140,5 +140,7 @@ class Http1:
         if self._h11.our_state is not h11.DONE or self._h11.their_state is not h11.DONE:
             return False
         self._h11.start_next_cycle()
+        if self._h11.trailing_data[0]:
+            await anyio.lowlevel.checkpoint()  # Pipelined requests must not keep other sockets waiting.
         await self._wire.drain()
         return True

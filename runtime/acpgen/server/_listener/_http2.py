@@ -10,14 +10,14 @@ from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.exceptions import ProtocolError
-from h2.settings import SettingCodes
+from h2.settings import SettingCodes, Settings
 
 from acpgen.rpc.backend import current_backend
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.log import log_failure
 from acpgen.server._exchange import Request, Response, body_cut_short, body_stalled
 from acpgen.server._listener._site import Site
-from acpgen.server._listener._wire import KEEP_ALIVE, Wire
+from acpgen.server._listener._wire import KEEP_ALIVE, MAX_HEAD_BYTES, Wire
 from acpgen.transports.log_filter import library_logs_hidden
 
 _STREAM_WINDOW, _SOCKET_WINDOW = 1 << 20, 4 << 20
@@ -75,6 +75,14 @@ class Http2:
         self._limits = site.endpoint.limits
         self._max_streams = self._limits.max_streams + _SPARE_STREAMS
         self._h2 = H2Connection(H2Configuration(client_side=False))
+        self._h2.local_settings = Settings(
+            client=False,
+            initial_values={
+                SettingCodes.MAX_CONCURRENT_STREAMS: self._max_streams,
+                SettingCodes.INITIAL_WINDOW_SIZE: _STREAM_WINDOW,
+                SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEAD_BYTES,
+            },
+        )
         self._streams: dict[int, _Stream] = {}
         self._changed = current_backend().condition()
         """Wakes those who wait for a flow-control window to open, or for a request to finish."""
@@ -104,9 +112,6 @@ class Http2:
             except Exception:  # h2 lets the errors of base64 and of its frame parser through.
                 raise ConnectionClosed("the HTTP2-Settings header is malformed") from None
             self._wire.write(b"HTTP/1.1 101 Switching Protocols\r\nconnection: Upgrade\r\nupgrade: h2c\r\n\r\n")
-        self._h2.update_settings(
-            {SettingCodes.MAX_CONCURRENT_STREAMS: self._max_streams, SettingCodes.INITIAL_WINDOW_SIZE: _STREAM_WINDOW}
-        )
         self._h2.increment_flow_control_window(_SOCKET_WINDOW - self._h2.inbound_flow_control_window)
         self._flush()
 
