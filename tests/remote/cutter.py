@@ -7,16 +7,17 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from anyio.abc import SocketAttribute
 
+from acpgen.rpc.errors import ungrouped
+
 GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
 class Cutter:
     def __init__(self, upstream):
         self._upstream = upstream
-        self._scopes = set()
+        self.open_sockets = set()
         self._offsets = None
         self.cuts = {"up": 0, "down": 0}
-        self.sockets = 0
         self.frozen = False
         """While true, bytes in both directions vanish."""
         self.swallowed = b""
@@ -31,11 +32,10 @@ class Cutter:
         self.cut_all()
 
     def cut_all(self):
-        for scope in self._scopes:
+        for scope in self.open_sockets:
             scope.cancel()
 
     async def join(self, near):
-        self.sockets += 1
         left = self._offsets() if self._offsets else {"up": math.inf, "down": math.inf}
 
         async def pump(source, sink, direction):
@@ -52,22 +52,31 @@ class Cutter:
                         await sink.send(data)
             tasks.cancel_scope.cancel()
 
-        with suppress(*GONE):
-            async with (
-                near,
-                await anyio.connect_tcp("127.0.0.1", self._upstream) as far,
-                anyio.create_task_group() as tasks,
-            ):
-                self._scopes.add(tasks.cancel_scope)
-                tasks.start_soon(pump, near, far, "up")
-                tasks.start_soon(pump, far, near, "down")
+        async with await anyio.connect_tcp("127.0.0.1", self._upstream) as far, anyio.create_task_group() as tasks:
+            self.open_sockets.add(tasks.cancel_scope)
+            tasks.start_soon(pump, near, far, "up")
+            tasks.start_soon(pump, far, near, "down")
+        self.open_sockets.remove(tasks.cancel_scope)
+
+
+@asynccontextmanager
+async def tcp_server(handle):
+    """Give each socket to `handle`, and close it afterwards. This gives the port."""
+
+    async def serve(near):
+        with suppress(*GONE, anyio.EndOfStream, anyio.IncompleteRead):
+            async with near:
+                await handle(near)
+
+    with ungrouped():
+        async with await anyio.create_tcp_listener(local_host="127.0.0.1") as door, anyio.create_task_group() as tasks:
+            tasks.start_soon(door.serve, serve)
+            yield door.extra(SocketAttribute.local_port)
+            tasks.cancel_scope.cancel()
 
 
 @asynccontextmanager
 async def cutter(upstream):
     relay = Cutter(upstream)
-    async with await anyio.create_tcp_listener(local_host="127.0.0.1") as door, anyio.create_task_group() as tasks:
-        relay.port = door.extra(SocketAttribute.local_port)
-        tasks.start_soon(door.serve, relay.join)
+    async with tcp_server(relay.join) as relay.port:
         yield relay
-        tasks.cancel_scope.cancel()

@@ -16,6 +16,7 @@ from acpgen.server import Endpoint, Refused, bearer, listen
 from acpgen.testing import TransportSuite
 from acpgen.transports import HttpStatusError, remote
 from acpgen.transports._remote.events import EventParser
+from tests.remote.cutter import cutter
 from tests.remote.support import BINDINGS, INITIALIZE, Puppet, client_tls, http_client, server_tls, until, ws
 from tests.support import INFO, Plain, notification, prompt, raw_peer, request, response, say, update
 
@@ -111,49 +112,23 @@ async def test_a_refusal_and_a_closed_port_are_told_plainly(address):
             pass
 
 
-@asynccontextmanager
-async def relay(port):
-    """A link that the test can cut or freeze. It gives its own port and its sockets."""
-    sockets, frozen = [], anyio.Event()
-
-    async def pump(source, sink):
-        try:
-            async for data in source:
-                if not frozen.is_set():
-                    await sink.send(data)
-        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
-            pass
-        await sink.aclose()
-
-    async def join(near):
-        async with near, await anyio.connect_tcp("127.0.0.1", port) as far, anyio.create_task_group() as tasks:
-            sockets.append(near)
-            tasks.start_soon(pump, near, far)
-            tasks.start_soon(pump, far, near)
-
-    async with await anyio.create_tcp_listener(local_host="127.0.0.1") as door, anyio.create_task_group() as tasks:
-        tasks.start_soon(door.serve, join)
-        yield door.extra(anyio.abc.SocketAttribute.local_port), sockets, frozen
-        tasks.cancel_scope.cancel()
-
-
 @pytest.mark.parametrize(("address", "fault"), [(ws, "cut"), (ws, "freeze"), (str, "freeze")])
 async def test_a_dropped_link_fails_open_calls(address, fault):
     class Saboteur(v1.Client):
         async def session_update(self, params):
-            frozen.set()
-            for each in sockets if fault == "cut" else ():
-                await each.aclose()
+            relay.frozen = True
+            if fault == "cut":
+                relay.cut_all()
 
     limits = Limits(
         keepalive_interval=0.05, silence_timeout=0.7, resume_timeout=0.3, flush_timeout=0.1, shutdown_timeout=0.2
     )
     async with (
         listen(Endpoint(*TransportSuite.agents, limits=limits)) as listener,
-        relay(listener.port) as (port, sockets, frozen),
-        connected(remote(address(f"http://127.0.0.1:{port}/acp")), Saboteur(), limits=limits) as agent,
+        cutter(listener.port) as relay,
+        connected(remote(address(relay.url())), Saboteur(), limits=limits) as agent,
     ):
-        with pytest.raises((ConnectionClosed, RemoteError), match="lost the link"):
+        with pytest.raises(ConnectionClosed, match="lost the link"):
             await agent.session_prompt(session_id="s", prompt=[v1.TextContent(text="wait")])
         await agent.connection.wait_closed()
 
@@ -190,7 +165,7 @@ async def test_streams_are_capped_and_a_closed_session_gives_its_place_back(secu
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_more_sessions_than_one_http2_connection_carries(anyio_backend):
+async def test_more_sessions_than_servers_allow_on_one_http2_socket(anyio_backend):
     async with (
         listen(Endpoint(Sessions), ssl=server_tls()) as listener,
         connected(remote(listener.url, ssl=client_tls()), limits=Limits(max_client_streams=110)) as agent,

@@ -5,6 +5,8 @@ and write. That is a large part of a round trip. On trio the default backend is 
 """
 
 import asyncio
+import math
+import threading
 from collections import deque
 from collections.abc import Iterable
 from ssl import SSLContext
@@ -16,6 +18,18 @@ WRITE_NOW = "acpgen.write_now"
 """The name of a stream's extra: a function that writes bytes at once, or returns False if that needs waiting."""
 
 _READ_AHEAD = 256 * 1024
+_PIECE = 64 * 1024
+"""How much httpcore2 reads at a time."""
+
+
+class _Scratch(threading.local):
+    """All of a thread's sockets read into this. Otherwise asyncio would allocate as much for each read."""
+
+    def __init__(self) -> None:
+        self.buffer = memoryview(bytearray(_READ_AHEAD))
+
+
+_scratch = _Scratch()
 
 
 class AsyncioBackend(httpcore2.AsyncNetworkBackend):
@@ -38,7 +52,7 @@ class AsyncioBackend(httpcore2.AsyncNetworkBackend):
         return stream
 
 
-class _Stream(httpcore2.AsyncNetworkStream, asyncio.Protocol):
+class _Stream(httpcore2.AsyncNetworkStream, asyncio.BufferedProtocol):
     """One task may read while another writes."""
 
     def __init__(self) -> None:
@@ -47,33 +61,37 @@ class _Stream(httpcore2.AsyncNetworkStream, asyncio.Protocol):
         self._received_bytes = 0
         self._reading_paused = self._writing_paused = self._lost = False
         self._error: Exception | None = None
-        self._readable = self._loop.create_future()
-        self._writable = self._loop.create_future()
+        self._readable, self._writable = _Signal(self._loop), _Signal(self._loop)
+        self._buffer = _scratch.buffer
 
     # Called by asyncio.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
-        self._received.append(data)
-        self._received_bytes += len(data)
+    def get_buffer(self, size_hint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, size: int) -> None:
+        for start in range(0, size, _PIECE):
+            self._received.append(bytes(self._buffer[start : min(start + _PIECE, size)]))
+        self._received_bytes += size
         if self._received_bytes > _READ_AHEAD and not self._reading_paused:
             self._reading_paused = True
             self._transport.pause_reading()
-        _wake(self._readable, True)
+        self._readable.wake()
 
     def pause_writing(self) -> None:
         self._writing_paused = True
 
     def resume_writing(self) -> None:
         self._writing_paused = False
-        _wake(self._writable, True)
+        self._writable.wake()
 
     def connection_lost(self, error: Exception | None) -> None:
         self._lost, self._error = True, error
-        _wake(self._readable, True)
-        _wake(self._writable, True)
+        self._readable.close()
+        self._writable.close()
 
     # Called by httpcore2.
 
@@ -86,8 +104,7 @@ class _Stream(httpcore2.AsyncNetworkStream, asyncio.Protocol):
             if self._reading_paused:
                 self._reading_paused = False
                 self._transport.resume_reading()
-            self._readable = self._loop.create_future()
-            if not await self._wait(self._readable, timeout):
+            if not await self._readable.wait(timeout):
                 raise httpcore2.ReadTimeout
         data = self._received.popleft()
         if len(data) > max_bytes:
@@ -102,8 +119,7 @@ class _Stream(httpcore2.AsyncNetworkStream, asyncio.Protocol):
             while not self._write_now(buffer[start : start + _READ_AHEAD]):
                 if self._lost or self._transport.is_closing():
                     raise httpcore2.WriteError from self._error
-                self._writable = self._loop.create_future()
-                if not await self._wait(self._writable, timeout):
+                if not await self._writable.wait(timeout):
                     raise httpcore2.WriteTimeout
 
     def _write_now(self, data: bytes) -> bool:
@@ -111,15 +127,6 @@ class _Stream(httpcore2.AsyncNetworkStream, asyncio.Protocol):
             return False
         self._transport.write(data)
         return True
-
-    async def _wait(self, signal: "asyncio.Future[bool]", timeout: float | None) -> bool:
-        if timeout is None:
-            return await signal
-        timer = self._loop.call_later(timeout, _wake, signal, False)
-        try:
-            return await signal
-        finally:
-            timer.cancel()
 
     async def start_tls(
         self, ssl_context: SSLContext, server_hostname: str | None = None, timeout: float | None = None
@@ -146,6 +153,38 @@ class _Stream(httpcore2.AsyncNetworkStream, asyncio.Protocol):
         return self._write_now if info == WRITE_NOW else self._transport.get_extra_info(info)
 
 
-def _wake(signal: "asyncio.Future[bool]", in_time: bool) -> None:
-    if not signal.done():
-        signal.set_result(in_time)
+class _Signal:
+    """Wakes the one task that waits for it. One timer serves many waits, as a timer for each would slow every read."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._waiter: asyncio.Future[bool] = loop.create_future()
+        self._deadline = self._timer_due = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+
+    def wait(self, timeout: float | None) -> "asyncio.Future[bool]":
+        """Gives False if the time ran out."""
+        self._waiter = self._loop.create_future()
+        self._deadline = math.inf if timeout is None else self._loop.time() + timeout
+        if self._deadline < self._timer_due:
+            self._set_timer(self._deadline)
+        return self._waiter
+
+    def wake(self) -> None:
+        if not self._waiter.done():
+            self._waiter.set_result(True)
+
+    def close(self) -> None:
+        self.wake()
+        self._set_timer(math.inf)
+
+    def _set_timer(self, due: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer_due = due
+        self._timer = None if due == math.inf else self._loop.call_at(due, self._on_timer)
+
+    def _on_timer(self) -> None:
+        if not self._waiter.done() and self._deadline <= self._timer_due:
+            self._waiter.set_result(False)
+        self._set_timer(math.inf if self._waiter.done() else self._deadline)

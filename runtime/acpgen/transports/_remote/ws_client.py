@@ -130,15 +130,18 @@ class WebSocketClient(Transport):
         elif opcode is not _CONT:
             return None
         if frame.fin and opcode is not _CONT:
-            message = bytes(frame.data)
+            data = frame.data
         else:
             self._fragments += frame.data
             if not frame.fin:
                 return None
-            message, self._fragments = bytes(self._fragments), bytearray()
+            data, self._fragments = self._fragments, bytearray()
+        if type(data) is bytearray and data and data[-1] == 10:
+            del data[-1]  # In place, since a message can be large.
+        message = bytes(data)
         if self._reads_binary is None and (not self._is_binary or peek(message) is not None):
             self._reads_binary = self._is_binary
-        return None if self._is_binary and not self._reads_binary else message.removesuffix(b"\n")
+        return None if self._is_binary and not self._reads_binary else message
 
     def try_send(self, message: bytes) -> bool:
         if self._write_now is None or self._protocol.state is not _OPEN or not self._pacer.is_lone():
