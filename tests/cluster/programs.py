@@ -1,5 +1,6 @@
 """The files in examples/cluster, run on loopback. Only their port numbers are changed."""
 
+import getpass
 import os
 import re
 import secrets
@@ -128,7 +129,10 @@ class Cluster:
 
 @contextmanager
 def nginx(folder, upstream, settings="", authority=None):
-    """The example's nginx.conf, inside an http block that also has `settings`. With `authority`, on HTTP/2."""
+    """The example's nginx.conf, inside an http block that also has `settings`. With `authority`, on HTTP/2.
+
+    After a reload, the old worker soon drops the streams that it still has.
+    """
     with ExitStack() as stack:
         front = Program(stack, folder, "nginx")
         site = _with_ports("nginx.conf", folder, {8081: front.port, 8001: upstream.port})
@@ -138,7 +142,8 @@ def nginx(folder, upstream, settings="", authority=None):
             site.write_text(site.read_text().replace(f":{front.port};", f":{front.port} ssl http2;"))
         paths = " ".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         (folder / "main.conf").write_text(
-            "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}\n"
+            f"daemon off; user {getpass.getuser()}; pid nginx.pid; error_log stderr;\n"
+            "worker_shutdown_timeout 50ms; events {}\n"
             f"http {{ access_log off; {paths} {settings} include {site}; }}\n"
         )
         front.run(_installed("nginx", "nginx-light"), "-e", "stderr", "-p", folder, "-c", "main.conf")

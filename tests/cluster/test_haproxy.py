@@ -137,7 +137,7 @@ async def test_a_prompt_sent_to_a_dead_node_is_run_once_by_retry(cluster, scheme
         turn = await (session.retry() if session.interrupted else session.prompt("two"))
         assert (turn.text, turn.stop_reason) == (f"{other.name} answers prompt 2: two", "end_turn")
 
-        # The other node knows the keys that the dead one took (TURN-12).
+        # The other node knows the keys that the dead one took.
         assert (await session.prompt("one", idempotency_key="first")).text == f"{holder.name} answers prompt 1: one"
         await session.resume()
         assert prompts(session) == ["one", "two"]

@@ -1,7 +1,10 @@
 """A node behind nginx."""
 
 import json
+import logging
+import signal
 import ssl
+from contextlib import ExitStack
 
 import anyio
 import httpx2
@@ -10,9 +13,13 @@ import trustme
 from httpx2 import ReadTimeout
 
 from acpgen import v2
+from acpgen.agent import Agent
 from acpgen.client import allow_all, connect
+from acpgen.rpc import RemoteError
+from acpgen.server import bearer, listen
 from acpgen.transports import remote
 from tests.cluster.programs import AUTHORIZED, PATIENCE, TOKEN, nginx
+from tests.remote.support import until
 from tests.support import request
 
 pytestmark = [pytest.mark.cluster, pytest.mark.anyio]
@@ -74,8 +81,7 @@ async def test_a_prompt_of_several_megabytes_passes(front, scheme):
 
 async def test_http2_outlives_the_sockets_that_nginx_retires(cluster, tmp_path):
     """After `keepalive_requests`, nginx says GOAWAY and ignores the requests that were already on their way."""
-    authority, context, heard = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), []
-    authority.configure_trust(context)
+    authority, heard = trustme.CA(), []
     texts = [str(n) * (100_000 if n % 4 == 0 else 1) for n in range(8)]
 
     async def talk(agent):
@@ -84,9 +90,69 @@ async def test_http2_outlives_the_sockets_that_nginx_retires(cluster, tmp_path):
 
     with nginx(tmp_path, cluster.nodes["a"], "keepalive_requests 7;", authority) as front:
         async with (
-            connect(remote(front.url("https"), token=TOKEN, ssl=context), protocol=1) as agent,
+            connect(remote(front.url("https"), token=TOKEN, ssl=trusting(authority)), protocol=1) as agent,
             anyio.create_task_group() as tasks,
         ):
             for _ in range(6):
                 tasks.start_soon(talk, agent)
     assert heard == 6 * [[f"a answers prompt {n}: {text}" for n, text in enumerate(texts, 1)]]
+
+
+def trusting(authority):
+    authority.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    return context
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_prompt_that_nginx_refuses_in_mid_upload_on_http2_fails_only_its_call(cluster, tmp_path):
+    authority = trustme.CA()
+    with nginx(tmp_path, cluster.nodes["a"], authority=authority) as front:
+        async with connect(remote(front.url("https"), token=TOKEN, ssl=trusting(authority)), protocol=1) as agent:
+            session = await agent.new_session()
+            with pytest.raises(RemoteError, match="413"):
+                await session.prompt("x" * (17 << 20))
+            assert (await session.prompt("small")).text == "a answers prompt 1: small"
+
+
+@pytest.mark.parametrize(
+    ("scheme", "protocol", "anyio_backend"),
+    [("http", 1, "asyncio"), ("http", 2, "trio"), ("https", 1, "trio"), ("https", 2, "asyncio")],
+)
+async def test_turns_go_on_through_reloads(tmp_path, scheme, protocol, caplog):
+    caplog.set_level(logging.INFO, "acpgen")
+    agent, said, answers = Agent("reloaded"), {}, {}
+
+    @agent.prompt
+    async def talk_until_reloaded(turn):
+        assert turn.text not in said
+        words = said[turn.text] = []
+        while not reloaded.is_set():
+            words.append(f"{turn.text}{len(words)} ")
+            await turn.say(words[-1])
+            await (anyio.sleep(0.002) if len(words) % 5 else turn.ask_permission("Go on"))
+
+    async def ask(text):
+        answers[text] = (await (await client.new_session()).prompt(text)).text
+
+    def resumes():
+        return caplog.text.count("resuming an event stream")
+
+    authority, reloaded = trustme.CA() if scheme == "https" else None, anyio.Event()
+    async with listen(agent.asgi(authenticate=bearer(TOKEN))) as listener:
+        with ExitStack() as stack:
+            front = await anyio.to_thread.run_sync(stack.enter_context, nginx(tmp_path, listener, "", authority))
+            transport = remote(front.url(scheme), token=TOKEN, ssl=authority and trusting(authority))
+            async with (
+                connect(transport, protocol=protocol, permissions=allow_all) as client,
+                anyio.create_task_group() as tasks,
+            ):
+                for text in "abc":
+                    tasks.start_soon(ask, text)
+                for _ in range(4):
+                    goals = {text: len(said.get(text, ())) + 20 for text in "abc"}
+                    await until(lambda goals=goals: all(len(said.get(text, ())) > goals[text] for text in goals))
+                    enough = resumes() + 4
+                    front.process.send_signal(signal.SIGHUP)
+                    await until(lambda enough=enough: resumes() >= enough)
+                reloaded.set()
+    assert answers == {text: "".join(said[text]) for text in "abc"}

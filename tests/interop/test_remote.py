@@ -9,13 +9,15 @@ import anyio
 import pytest
 
 from acpgen import v1, v2
-from acpgen.rpc import negotiate
+from acpgen.rpc import ConnectionClosed, negotiate
 from acpgen.server import Endpoint, listen
 from acpgen.transports import remote
+from tests.remote.cutter import cutter
 from tests.remote.support import until
 from tests.support import INFO, Plain, PlainV2
 
-pytestmark = [pytest.mark.interop, pytest.mark.anyio, pytest.mark.parametrize("scheme", ["http", "ws"])]
+pytestmark = [pytest.mark.interop, pytest.mark.anyio]
+both_transports = pytest.mark.parametrize("scheme", ["http", "ws"])
 
 HERE = Path(__file__).parent
 PEERS = {"python": [sys.executable, HERE / "remote_peer.py"], "typescript": ["node", HERE / "remote_peer.mjs"]}
@@ -79,6 +81,7 @@ def client_in(types, said):
     return Client()
 
 
+@both_transports
 async def test_their_client_with_our_server(peer, scheme):
     endpoint = Endpoint(agent_in(v1, Plain), agent_in(v2, PlainV2))
     async with listen(endpoint) as listener:
@@ -87,6 +90,7 @@ async def test_their_client_with_our_server(peer, scheme):
         await until(lambda: endpoint.connection_count == 0)
 
 
+@both_transports
 async def test_our_client_with_their_server(peer, port, scheme):
     """It always asks for v2 first, so a v1 server makes it fall back."""
     types, said = peer[1], []
@@ -102,3 +106,22 @@ async def test_our_client_with_their_server(peer, port, scheme):
             await agent.session_resume(session_id="old", cwd="/", replay_from=v2.ReplayFromStart())
         await agent.session_prompt(session_id="old", prompt=prompt)
         assert said == EXPECTED
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_cut_in_mid_turn_ends_the_connection_since_their_server_gives_no_ids(peer, port):
+    types, said = peer[1], []
+
+    async def cut_this_stream(params):
+        relay.cut_where(b"session/request_permission")
+        await anyio.sleep_forever()
+
+    client = client_in(types, said)
+    client.session_request_permission = cut_this_stream
+    async with cutter(port) as relay, types.connect(remote(relay.url()), client) as agent:
+        await agent.initialize(protocol_version=1 if types is v1 else 2, **({} if types is v1 else {"info": INFO}))
+        session = await agent.session_new(cwd="/", mcp_servers=[])
+        for text in ("ONE", "TWO"):
+            with pytest.raises(ConnectionClosed, match=r"session's event stream was lost.*no event ids"):
+                await agent.session_prompt(session_id=session.session_id, prompt=[types.TextContent(text=text)])
+    assert said == []

@@ -15,7 +15,8 @@ GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 class Cutter:
     def __init__(self, upstream):
         self._upstream = upstream
-        self.open_sockets = set()
+        self.open_sockets = {}
+        """For each socket, by its cancel scope, the bytes that last passed through it."""
         self._offsets = None
         self.cuts = {"up": 0, "down": 0}
         self.frozen = False
@@ -35,6 +36,11 @@ class Cutter:
         for scope in self.open_sockets:
             scope.cancel()
 
+    def cut_where(self, text):
+        for scope, latest in self.open_sockets.items():
+            if text in latest:
+                scope.cancel()
+
     async def join(self, near):
         left = self._offsets() if self._offsets else {"up": math.inf, "down": math.inf}
 
@@ -46,6 +52,7 @@ class Cutter:
                         self.cuts[direction] += 1
                         break
                     left[direction] -= len(data)
+                    self.open_sockets[tasks.cancel_scope] = data
                     if self.frozen:
                         self.swallowed += data
                     else:
@@ -53,10 +60,10 @@ class Cutter:
             tasks.cancel_scope.cancel()
 
         async with await anyio.connect_tcp("127.0.0.1", self._upstream) as far, anyio.create_task_group() as tasks:
-            self.open_sockets.add(tasks.cancel_scope)
+            self.open_sockets[tasks.cancel_scope] = b""
             tasks.start_soon(pump, near, far, "up")
             tasks.start_soon(pump, far, near, "down")
-        self.open_sockets.remove(tasks.cancel_scope)
+        del self.open_sockets[tasks.cancel_scope]
 
 
 @asynccontextmanager

@@ -42,8 +42,9 @@ class AsyncioBackend(httpcore2.AsyncNetworkBackend):
         socket_options: Iterable[object] | None = None,
     ) -> httpcore2.AsyncNetworkStream:
         loop = asyncio.get_running_loop()
-        # uvloop cannot try a host's addresses side by side.
-        options: dict[str, Any] = {"happy_eyeballs_delay": 0.25} if isinstance(loop, asyncio.BaseEventLoop) else {}
+        # uvloop cannot try a host's addresses side by side, nor can asyncio with eager tasks before Python 3.12.8.
+        side_by_side = isinstance(loop, asyncio.BaseEventLoop) and loop.get_task_factory() is None
+        options: dict[str, Any] = {"happy_eyeballs_delay": 0.25} if side_by_side else {}
         try:
             async with asyncio.timeout(timeout):
                 _, stream = await loop.create_connection(_Stream, host, port, **options)
