@@ -95,10 +95,12 @@ def _build(cls: Any, value: Any) -> Any:
 
 
 def _validate(cls: Any, value: Any) -> Any:
-    from pydantic import ValidationError
+    from pydantic import VERSION, ValidationError
 
+    # Before 2.11, pydantic reads a field only by its alias, so a model with aliases may be refused there.
+    by_name = {"by_alias": False, "by_name": True} if tuple(map(int, VERSION.split(".")[:2])) >= (2, 11) else {}
     try:
-        return _adapter(cls).validate_python(value, strict=False, by_alias=False, by_name=True)
+        return _adapter(cls).validate_python(value, strict=False, **by_name)
     except ValidationError as error:
         path = "".join(map(_key_step, error.errors()[0]["loc"]))
         raise UsageError(f"{cls.__name__}{path} does not fit its declared type") from None
