@@ -1,9 +1,12 @@
+import itertools
 import json
 import random
+import re
 import signal
 import stat
 import subprocess
 import sys
+from base64 import b64decode, b64encode
 
 import pytest
 from hypothesis import given
@@ -196,3 +199,39 @@ PIECES = [b"{", b"}", b'"a"', b":", b",", b"1", b'"from":"agent"', b"\r", b'"\\u
 def test_any_line_makes_one_record_of_its_sender(tmp_path, said):
     entries = recorded(tmp_path / "trace.jsonl", *said)
     assert [entry.sender for entry in entries] == ["client" for line in said if line.strip()]
+
+
+def update(**members):
+    return notification("session/update", sessionId="s", update=members)
+
+
+@given(cuts=st.sets(st.integers(1, 40), max_size=40), in_terminal=st.booleans())
+def test_a_secret_is_masked_however_it_is_split_or_encoded(tmp_path, cuts, in_terminal):
+    secret, said = "sk-hunter2-XYZ", []
+    whole = f"It is {secret}, again {secret}."
+    for start, end in itertools.pairwise([0, *sorted(cuts), None]):
+        text = whole[start:end]
+        chunk = update(sessionUpdate="agent_message_chunk", content={"type": "text", "text": text})
+        output = update(sessionUpdate="terminal_output_chunk", terminalId="t", data=b64encode(text.encode()).decode())
+        said += [output if in_terminal else chunk, update(sessionUpdate="usage_update")]
+    entries = recorded(tmp_path / "trace.jsonl", *lines({"env": {"KEY": secret}}, *said).splitlines())
+    updates = [json.loads(entry.message)["params"]["update"] for entry in entries[1::2]]
+    shown = "".join(b64decode(each["data"]).decode() if in_terminal else each["content"]["text"] for each in updates)
+    assert re.fullmatch(r"It is (s|sk|sk-)?\*+, again (s|sk|sk-)?\*+\.", shown)
+
+
+def test_credentials_in_other_places_and_forms_are_masked(out, monkeypatch):
+    monkeypatch.setenv("MODEL_API_KEY", "hunter2-of-the-agent")
+    servers = [
+        {"name": "a", "url": "https://me:hunter2@example.com/mcp?key=hunter2"},
+        {"name": "b", "args": ["--api-key", "hunter2", "--token=hunter2", "postgres://me:hunter2@db", "kept"]},
+        {"env": [{"name": "A", "value": "hunterhunter"}, {"name": "B", "value": "hunter2 & a+b"}]},
+    ]
+    said = lines(
+        request(1, "authenticate", methodId="kept-method", _meta={"api-key": "hunter2"}),
+        request(2, "session/new", mcpServers=servers),
+        notification("_x", word="hunterhunter", link="/?hunter2%20%26%20a%2Bb", basic="aHVudGVyaHVudGVy"),
+        notification("_x", text="MODEL_API_KEY=hunter2-of-the-agent"),
+    )
+    recorded(out, *said.splitlines())
+    assert re.findall(rb"hunter|aHVu|kept", out.read_bytes()) == [b"kept", b"kept"]

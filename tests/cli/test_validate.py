@@ -44,7 +44,7 @@ def test_a_sound_conversation():
     [
         (chunk(5), "session/update: expected a string, got an integer at $.params.update.content.text"),
         (result(1), "session/prompt response: a required member is missing at $.result.stopReason"),
-        # A receiver would repair this one (DEC-1).
+        # A receiver would repair this one.
         (request(2, "session/new", cwd="/", mcpServers=[7]), "at $.params.mcpServers[0]"),
         (request(2, "session/promt"), "session/promt: v1 has no such method"),
         (request(2, "session/fork"), "only in the unstable schema"),

@@ -20,7 +20,7 @@ def command(out: str, unstable: bool, argv: tuple[str, ...]) -> None:
     """Run an agent, recording and checking all that passes through its stdio.
 
     Give this as the agent's command in an editor. Bytes pass unchanged, faults are noted on stderr, and the exit
-    status is the agent's. Only you can read FILE, and values in `env` and `headers` members are masked.
+    status is the agent's. Only you can read FILE, and the credentials that ACP carries are masked.
 
     \b
       acpgen trace --out session.jsonl -- my-agent --acp

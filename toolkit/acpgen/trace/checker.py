@@ -1,4 +1,4 @@
-"""Checks the messages of a conversation against the generated bindings, with no repair at all (DEC-1)."""
+"""Checks the messages of a conversation against the generated bindings, with no repair at all."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -55,7 +55,7 @@ class _Run:
     def __init__(self, version: int) -> None:
         self.version = version
         self.open: OrderedDict[RequestId, list[_Call]] = OrderedDict()
-        """By id. Each direction has its own ids (RPC-2), so one id can stand for two calls."""
+        """By id. Each direction has its own ids, so one id can stand for two calls."""
         self.forgetful = False
 
 
@@ -162,7 +162,7 @@ class Checker:
         return finding
 
     def _adopt_version(self, run: _Run, half: Raw | bytes) -> dict[str, Method[Any]]:
-        """Each half of `initialize` has the shape of the version that it names (NEG-2)."""
+        """Each half of `initialize` has the shape of the version that it names."""
         if self._protocol is None and (named := _version_in(half)) is not None:
             run.version = max((version for version in VERSIONS if version <= named), default=VERSIONS[0])
         return _methods(run.version, self._unstable)
@@ -219,9 +219,12 @@ def _likeliest(newest_first: Iterable[_Call], result: Raw | bytes) -> _Call:
     """Plain lines do not say who answered. Take the call whose result type accounts for the most members."""
 
     def members(call: _Call) -> int:
-        try:
-            return len(codec.to_wire(call.method.decode_result(result))) if isinstance(call.method, Request) else 0
-        except DecodeError:
+        if not isinstance(call.method, Request):
             return 0
+        try:
+            codec.check(bytes(result), call.method.result)  # Decoding alone would make up a missing member.
+        except DecodeError:
+            return -1
+        return len(codec.to_wire(call.method.decode_result(result)))
 
     return max(newest_first, key=members)

@@ -20,7 +20,7 @@ from msgspec import Raw
 from acpgen.rpc import codec
 from acpgen.rpc.errors import UsageError
 from acpgen.rpc.limits import Limits
-from acpgen.trace.masking import Masker
+from acpgen.trace._masking import Masker
 from acpgen.transports.http_wire import remember
 
 FORMAT = 1
@@ -67,7 +67,7 @@ class TraceWriter:
 
     def __init__(self, path: str | os.PathLike[str], program: str) -> None:
         self._run = int.from_bytes(os.urandom(4))
-        self._masker = Masker()
+        self._masker = Masker(os.environ)
         self._file = open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
         try:
             header = codec.encode({"acpgenTrace": FORMAT, "run": self._run, "time": time.time(), "program": program})

@@ -20,6 +20,7 @@ from acpgen.rpc.framing import LineReader
 from acpgen.rpc.log import log
 from acpgen.trace.file import MAX_MESSAGE, Entry, Sender, TraceWriter
 from acpgen.transports.launch import resolve_command
+from acpgen.transports.signals import not_inherited
 
 _CHUNK = 1 << 16
 _LAST_WORDS = 0.25
@@ -123,8 +124,15 @@ def tap(argv: Sequence[str], out: str | os.PathLike[str], observe: Callable[[Ent
         except OSError as error:
             raise ProcessError(f"cannot start {argv[0]!r}: {error.strerror}") from error
         assert child.stdin and child.stdout
+
+        def forward(number: int, _: object) -> None:
+            # A Windows console gives Ctrl+C to the child as well, and Python cannot send it there.
+            if not (sys.platform == "win32" and number == signal.SIGINT):
+                child.send_signal(number)
+
+        stack.enter_context(not_inherited(*_FORWARDED))
         for number in _FORWARDED:
-            stack.callback(signal.signal, number, signal.signal(number, lambda number, _: child.send_signal(number)))
+            stack.callback(signal.signal, number, signal.signal(number, forward))
         if sys.platform != "win32":
             for fd in (0, 1):
                 # A parent written on an event loop can hand over pipes that do not block.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from acpgen.rpc.errors import printable
+from acpgen.trace._masking import Masker
 from acpgen.trace.checker import Finding
-from acpgen.trace.masking import Masker
 
 _ARROWS = {"client": "client -> agent", "agent": "client <- agent", None: "?"}
 _DETAIL = 200
