@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from acpgen import testing, v1, v2
@@ -78,3 +80,14 @@ async def test_the_tests_own_failure_comes_out_as_it_is():
     with pytest.raises(KeyError):
         async with testing.connect(Minimal):
             raise KeyError
+
+
+def test_a_fixture_may_be_set_up_and_torn_down_in_different_tasks():
+    async def main():
+        manager = testing.connect(testing.ScriptedAgent("Hello"))
+        agent = await asyncio.create_task(manager.__aenter__())
+        turn = await (await agent.new_session()).prompt("Hi")
+        await asyncio.create_task(manager.__aexit__(None, None, None))
+        return turn.text, agent.connected
+
+    assert asyncio.run(main()) == ("Hello", False)

@@ -8,9 +8,10 @@ import anyio
 
 from acpgen import client
 from acpgen.rpc.agent import AgentSource, serve
-from acpgen.rpc.errors import ConnectionClosed, RemoteError, UsageError, ungrouped
+from acpgen.rpc.errors import ConnectionClosed, RemoteError, UsageError
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import failures
+from acpgen.rpc.opening import Holder
 from acpgen.rpc.transport import Inbox, Transport
 from acpgen.trace.checker import Checker
 from acpgen.trace.file import Entry, Sender
@@ -41,7 +42,7 @@ class _Watched(Transport):
         return self._dial() if self._dial else None
 
 
-class _Bench:
+class _CheckedServer:
     def __init__(self, agents: Sequence[AgentSource], tasks: "TaskGroup", unstable: bool, **options: Any) -> None:
         self._agents, self._tasks, self._unstable, self._options = agents, tasks, unstable, options
         self.ends: list[Transport] = []
@@ -82,22 +83,28 @@ async def serving(
             failed in a handler. The peer would have seen only an internal error.
     """
     caught: list[BaseException] = []
-    token = failures.set(caught)
+    earlier = failures.get()
+    failures.set(caught)
     escaped: Exception | None = None
+    # pytest-asyncio sets a fixture up in one task and tears it down in another, so the tasks belong to a third.
+    holder = Holder()
     try:
-        with ungrouped():
-            async with anyio.create_task_group() as tasks:
-                bench = _Bench(agents, tasks, unstable, caller=caller, limits=limits)
-                try:
-                    yield bench.dial()
-                except Exception as error:
-                    escaped = error
-                for end in bench.ends:
+        server = _CheckedServer(
+            agents, await holder.enter(anyio.create_task_group()), unstable, caller=caller, limits=limits
+        )
+        try:
+            yield server.dial()
+        except Exception as error:
+            escaped = error
+        finally:
+            with anyio.CancelScope(shield=True):
+                for end in server.ends:
                     await end.aclose()
+                await holder.aclose()
     finally:
-        failures.reset(token)
+        failures.set(earlier)
     mistakes = [error for error in caught if isinstance(error, UsageError | AssertionError)]
-    if faults := [*bench.faults, *(f"a handler raised {type(error).__name__}: {error}" for error in mistakes)]:
+    if faults := [*server.faults, *(f"a handler raised {type(error).__name__}: {error}" for error in mistakes)]:
         more = [f"and {len(faults) - 10} more"] if len(faults) > 10 else []
         raise AssertionError("\n".join([*faults[:10], *more])) from (mistakes[0] if mistakes else escaped)
     if isinstance(escaped, RemoteError) and caught:
