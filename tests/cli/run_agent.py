@@ -1,5 +1,6 @@
 """An agent that does one of each thing that `acpgen run` must show."""
 
+import json
 import os
 import sys
 import time
@@ -8,9 +9,26 @@ import anyio
 
 from acpgen import v2
 from acpgen.agent import Agent
-from acpgen.rpc import RpcError
+from acpgen.rpc import RpcError, codec
 
-agent = Agent("showcase", version="1.0")
+store = None
+if "RUN_TEST_STORE" in os.environ:
+    from acpgen.agent.sql import SqlStore
+
+    store = SqlStore(os.environ["RUN_TEST_STORE"])
+agent = Agent("showcase", version="1.0", accepts=["image", "resource"], mcp=["stdio", "http"], store=store)
+agent.option("model", "Model", {"small": "Small", "large": "Large"}, category="model")
+agent.option("fast", "Fast")
+HIDDEN = "a\u202eb\u200bc\U000e0041d\u3164"
+MARKDOWN = """# Title
+
+Some **bold** text, a List<T>, [a link](https://example.com/a) and &#13;
+a second line.
+
+```python
+print("code")
+```
+"""
 EVIL = "\x1b]0;title\x07\x9b2J\rover"
 
 if "--locked" in sys.argv:
@@ -18,6 +36,13 @@ if "--locked" in sys.argv:
     @agent.login("key", "API key")
     async def login(peer):
         return True
+
+
+async def speak_later(session):
+    """Speaks once the test has made a file, which it does after the turn has ended."""
+    while not os.path.exists(os.path.join(session.cwd, "speak")):
+        await anyio.sleep(0.02)
+    await session.send(v2.AgentMessageChunk(message_id="later", content=v2.TextContent(text="with no line feed")))
 
 
 @agent.prompt
@@ -45,6 +70,26 @@ async def reply(turn):
             params = {"sessionId": turn.session.id, "mode": "form", "message": "About you", "requestedSchema": schema}
             answer = await turn.client.connection.exchange("elicitation/create", params)
             await turn.say(bytes(answer).decode())
+        case "name":
+            fields = {"name": v2.StringPropertySchema(min_length=3), "mail": v2.StringPropertySchema(format="email")}
+            schema = {"type": "object", "properties": fields, "required": ["name"]}
+            params = {"sessionId": turn.session.id, "mode": "form", "message": "Who?", "requestedSchema": schema}
+            await turn.say(bytes(await turn.client.connection.exchange("elicitation/create", params)).decode())
+        case "hidden":
+            async with turn.tool(f"Run {HIDDEN}", kind="execute", raw_input={"command": HIDDEN}) as tool:
+                await tool.diff("a.py", "", HIDDEN)
+                await tool.ask_permission(remember="runs")
+        case "markdown":
+            for character in MARKDOWN:
+                await turn.say(character)
+        case "later":
+            turn.client.connection.start_soon(speak_later, turn.session)
+        case "settings":
+            await turn.say(json.dumps(dict(turn.session.config)))
+        case "servers":
+            await turn.say(codec.encode(turn.session.mcp_servers).decode())
+        case text if text.startswith("blocks"):
+            await turn.say(" ".join(type(block).__name__ for block in turn.prompt))
         case "env":
             await turn.say(os.environ["RUN_TEST_KEY"])
         case "crash":

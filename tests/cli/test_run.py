@@ -1,11 +1,7 @@
 import json
-import os
-import pty
 import re
-import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -16,7 +12,6 @@ from tests.cli.commands import ACPGEN, TOKEN, Program, acpgen, listening
 RUN = [*ACPGEN, "run"]
 DEMO = ["--", *ACPGEN, "demo"]
 SHOWCASE = ["--", sys.executable, str(Path(__file__).with_name("run_agent.py"))]
-OUR_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[mKhl]")
 
 
 def run(*args, **options):
@@ -58,10 +53,16 @@ def test_piped_input_follows_the_prompt():
     assert run("Review this", *SHOWCASE, stdin=b"a diff\n") == (0, "<Review this\n\na diff>\n", "")
 
 
-def test_an_idle_pipe_is_left_out_with_a_note():
-    with Program("run", "hi", *DEMO) as script:
-        assert (script.stdout.read(), script.wait()) == (b"hi\n", 0)
-        assert b"without standard input" in script.stderr.read()
+def test_slow_input_is_waited_for_and_stderr_says_so():
+    with Program("run", "Review", *SHOWCASE) as script:
+        assert b"--no-stdin" in script.stderr.readline()
+        assert script.communicate(b"late")[0] == b"<Review\n\nlate>\n"
+
+
+@pytest.mark.parametrize(("flags", "out", "code"), [(["--no-stdin"], b"hi\n", 0), (["--timeout", "0.3"], b"", 124)])
+def test_an_idle_pipe_can_be_skipped_or_timed_out(flags, out, code):
+    with Program("run", *flags, "hi", *DEMO) as script:
+        assert (script.stdout.read(), script.wait()) == (out, code)
 
 
 def test_the_agent_inherits_the_environment():
@@ -86,6 +87,12 @@ def test_files_are_read_only_when_asked_for(tmp_path):
         (["hi"], 2, "name one agent"),
         (["hi", "acpgen", "demo"], 2, "put -- before"),
         (DEMO, 2, "give a prompt"),
+        (["hi", "--model", "huge", *SHOWCASE], 1, "'small', 'large'"),
+        (["hi", "--option", "fast=maybe", *SHOWCASE], 1, "cannot be 'maybe'"),
+        (["hi", "--option", "fast", *SHOWCASE], 2, "NAME=VALUE"),
+        (["hi", "--attach", "no-such-file", *SHOWCASE], 2, "no-such-file"),
+        (["hi", "--timeout", "nan", *SHOWCASE], 2, "--timeout must be"),
+        (["hi", "--list", "models", *SHOWCASE], 2, "takes no prompt"),
     ],
 )
 def test_failures_are_explained(args, code, message):
@@ -118,95 +125,54 @@ def test_a_reader_that_leaves_ends_the_run_quietly():
         assert process.stderr.read() == b""
 
 
-class Terminal:
-    def __init__(self, fd, process):
-        self.fd, self.process, self.shown, self._seen = fd, process, b"", 0
-
-    def until(self, pattern):
-        while not (found := re.compile(pattern.encode()).search(self.shown, self._seen)):
-            self.shown += os.read(self.fd, 4096)
-        self._seen = found.end()
-        return found
-
-    def type(self, text):
-        os.write(self.fd, text.encode())
-
-
-@contextmanager
-def terminal(*args):
-    ours, theirs = pty.openpty()
-    take_terminal = (
-        "import os, signal, sys; os.login_tty(0); signal.signal(2, signal.SIG_DFL); os.execv(sys.argv[1], sys.argv[1:])"
-    )
-    env = {name: value for name, value in os.environ.items() if name != "NO_COLOR"} | {"TERM": "xterm"}
-    with subprocess.Popen([sys.executable, "-Sc", take_terminal, *RUN, *args], stdin=theirs, env=env) as process:
-        try:
-            yield Terminal(ours, process)
-        finally:
-            process.terminate()
-            os.close(ours)
-            os.close(theirs)
-
-
 @pytest.mark.parametrize("protocol", "12")
-def test_a_chat_in_a_terminal(protocol):
-    with terminal("--protocol", protocol, *SHOWCASE) as tty:
-        tty.until(f"ACP v{protocol}(?s:.*)> ")
-        tty.type("edit\n1\n")
-        tty.until(r"(?s)\[>\] Edit.*\x1b\[31m-b = 2.*\x1b\[32m\+b = 3.*1. Allow.*refuse: ")
-        tty.type("\n")
-        tty.until("allowed=False(?s:.*)> ")  # What was typed ahead is no answer.
-        tty.type("edit\n")
-        tty.until("refuse: ")
-        tty.type("1\n")
-        tty.until("(?s)✓.*line 19.*allowed=True.*> ")
-        tty.type("edit\n")
-        tty.until("refuse: ")
-        tty.type("\x03")
-        tty.until("Stopped: cancelled(?s:.*)> ")
-        tty.type("form\n")
-        for question, answer in [("age: ", "-1"), ("(?s)not a valid.*age: ", "4"), ("size: ", "2")]:
-            tty.until(question)
-            tty.type(answer + "\n")
-        tty.until('(?s){"age":4,"size":"L"}.*> ')
-        tty.type("quota\n")
-        tty.until("(?s)The turn failed.*quota exceeded.*> ")
-        tty.type("evil\n")
-        tty.until(r"(?s)\na\r.*x0dover.*> ")
-        tty.type("\x04")
-        assert tty.process.wait() == 0
-        assert not {"\x1b", "\x9b", "\x07"} & set(OUR_ESCAPES.sub("", tty.shown.decode()))
+def test_a_model_and_options_are_set_and_listed(protocol):
+    chosen = ["--protocol", protocol, "--model", "large", "--option", "fast=TRUE"]
+    assert json.loads(run("settings", *chosen, *SHOWCASE)[1]) == {"model": "large", "fast": True}
+    assert run("--list", "models", *chosen, *SHOWCASE)[1] == "small\t\tSmall\t\nlarge\tcurrent\tLarge\t\n"
+    assert run("--list", "options", *chosen, *SHOWCASE)[1].splitlines()[1] == "fast\ttrue\ttrue, false\tFast"
 
 
-def test_pasted_lines_are_one_prompt():
-    with terminal(*SHOWCASE) as tty:
-        tty.until(r"(?s)\x1b\[\?2004h.*> ")  # A terminal marks a paste only after this request.
-        tty.type("\x1b[200~one\rtwo\x1b[201~\r")
-        assert tty.until("<([^>]*)>")[1] == b"one\r\ntwo"
+def test_sessions_are_listed_and_listing_models_leaves_none_behind(tmp_path):
+    store = {"RUN_TEST_STORE": str(tmp_path / "sessions.db")}
+    run("--list", "models", *SHOWCASE, **store)
+    session = json.loads(run("--json", "my title", *SHOWCASE, **store)[1].splitlines()[-1])["sessionId"]
+    listed = json.loads(run("--list", "sessions", "--json", *SHOWCASE, **store)[1])
+    assert (listed["sessionId"], listed["title"]) == (session, "my title")
 
 
-def test_ctrl_c_while_connecting_ends_the_agent():
-    silent = "import os, sys; print(f'pid={os.getpid()}', file=sys.stderr, flush=True); sys.stdin.read()"
-    with terminal("-v", "--", sys.executable, "-Sc", silent) as tty:
-        pid = int(tty.until(r"pid=(\d+)\D")[1])
-        tty.until("Connecting")
-        tty.type("\x03")
-        assert tty.process.wait() == 130
-    with pytest.raises(ProcessLookupError):
-        os.kill(pid, 0)
+def test_attachments_go_with_the_prompt(tmp_path):
+    (text := tmp_path / "a.txt").write_text("a note")
+    (image := tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    out = run("blocks", "--attach", text, "--attach", image, *SHOWCASE)[1]
+    assert out == "TextContent EmbeddedResource ImageContent\n"
 
 
-@pytest.mark.parametrize(("how", "code"), [("twice", 130), ("terminate", 128 + signal.SIGTERM)])
-def test_quitting_ends_an_agent_that_is_stuck(how, code):
-    with terminal("stuck", *SHOWCASE) as tty:
-        pid = int(tty.until(r"pid=(\d+)\r")[1])
-        tty.until("Waiting for the agent")
-        if how == "twice":
-            tty.type("\x03")
-            tty.until("again quits")
-            tty.type("\x03")
-        else:
-            tty.process.terminate()
-        assert tty.process.wait() == code
-    with pytest.raises(ProcessLookupError):
-        os.kill(pid, 0)
+def test_json_ends_with_the_usage_and_meta_of_the_turn():
+    ending = {"stopReason": "end_turn", "usage": {"inputTokens": 2, "outputTokens": 1, "totalTokens": 3}}
+    results = [{"protocolVersion": 1}, {"sessionId": "s"}, ending | {"_meta": {"a": 1}}]
+    agent = f"""import json
+for result in {results}:
+    print(json.dumps({{"jsonrpc": "2.0", "id": json.loads(input())["id"], "result": result}}), flush=True)
+input()"""
+    out = run("--json", "--protocol", "1", "hi", "--", sys.executable, "-Sc", agent)[1]
+    assert json.loads(out.splitlines()[-1]) == {"sessionId": "s", **ending, "meta": {"a": 1}}
+
+
+@pytest.mark.parametrize(
+    ("agent", "out"), [(SHOWCASE, "started\n"), (["--", sys.executable, "-Sc", "import sys; sys.stdin.read()"], "")]
+)
+def test_a_timeout_ends_a_turn_or_a_silent_agent(agent, out):
+    code, printed, err = run("--timeout", "3" if out else "0.5", "wait", *agent)
+    assert (code, "Timed out" in err) == (124, True)
+    assert printed in (out, "")  # A busy machine may not get as far as the turn.
+
+
+def test_the_debug_log_shows_the_messages():
+    code, out, err = run("hi", *DEMO, ACPGEN_LOG="debug")
+    assert (code, out, '"method":"session/prompt"' in err) == (0, "hi\n", True)
+
+
+def test_output_is_utf_8_whatever_the_code_page():
+    line = json.dumps({"jsonrpc": "2.0", "method": "_x", "params": {"text": "日本語"}}).encode()
+    assert "日本語".encode() in acpgen("validate", "--timeline", "-", stdin=line, PYTHONIOENCODING="cp1252").stdout

@@ -1,5 +1,6 @@
 """The `acpgen` command. Each subcommand is a module here that exposes `command`."""
 
+import io
 import os
 import sys
 
@@ -18,4 +19,8 @@ def main() -> None:
     else:
         from acpgen.cli.group import group
 
+        # On Windows a pipe gets the ANSI code page, which cannot hold most of what agents say.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
         group(prog_name="acpgen")

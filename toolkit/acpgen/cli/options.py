@@ -25,5 +25,8 @@ tls_ca_option = click.option(
 
 
 def log_to_stderr() -> None:
-    """Show the library's warnings, under the running command's name."""
+    """Show the library's warnings, or what `ACPGEN_LOG` asks for, under the running command's name."""
+    from acpgen.rpc.log import log_from_environment
+
     logging.basicConfig(format=f"{click.get_current_context().command_path}: %(message)s")
+    log_from_environment()

@@ -11,34 +11,14 @@ import click
 
 from acpgen import v2
 from acpgen._shared.content import text_of
-from acpgen.client import Decision, Elicitor, Permission, Session, allow_all, blocking
+from acpgen.cli.run._text import Prose, one_line
+from acpgen.client import Decision, Elicitor, Permission, Session, Turn, allow_all, blocking
 from acpgen.rpc import codec
 from acpgen.rpc.errors import printable
 
 _TICK = 0.08
-_NEEDS_CARE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]").search
-
-
-class Prose:
-    """Makes streamed text safe for a terminal. A carriage return passes only before a line feed."""
-
-    def __init__(self) -> None:
-        self._held = ""
-
-    def safe(self, text: str) -> str:
-        if not self._held and not _NEEDS_CARE(text):
-            return text
-        text = self._held + text
-        text, self._held = (text[:-1], "\r") if text.endswith("\r") else (text, "")
-        return "\r\n".join(map(printable, text.split("\r\n")))
-
-    def rest(self) -> str:
-        held, self._held = self._held, ""
-        return printable(held)
-
-
-def one_line(text: str) -> str:
-    return printable(" ".join(text.split()))
+_UNESCAPED = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
+"""The control characters that JSON lets stand."""
 
 
 class Output:
@@ -103,11 +83,15 @@ class Output:
     def interrupted(self) -> None:
         self.note("Cancelling. Press Ctrl+C again to quit.")
 
-    def ended(self, session_id: str, reason: str | None) -> None:
-        if reason not in ("end_turn", None):
-            self.note(f"Stopped: {reason}")
+    def ended(self, session_id: str, turn: Turn | None) -> None:
+        """`turn` is None if it was cancelled from here."""
+        if (reason := turn.stop_reason if turn else "cancelled") not in ("end_turn", None):
+            self.note(f"Stopped: {one_line(reason)}")
 
-    def greet(self, info: v2.Implementation | None, protocol: int, session_id: str) -> None:
+    def connected(self, info: v2.Implementation | None) -> None:
+        pass
+
+    def greet(self, protocol: int, session_id: str) -> None:
         pass
 
     def next_prompt(self) -> str | None:
@@ -148,9 +132,9 @@ class Text(Output):
         elif type(update) is v2.Notice and update.severity != "info":
             self.note(one_line(f"{update.severity}: {update.title} {update.description or ''}"))
 
-    def ended(self, session_id: str, reason: str | None) -> None:
+    def ended(self, session_id: str, turn: Turn | None) -> None:
         self.finish()
-        super().ended(session_id, reason)
+        super().ended(session_id, turn)
 
     def finish(self) -> None:
         self._end_line()
@@ -163,10 +147,7 @@ class Text(Output):
 
 
 class JsonLines(Output):
-    """A line for each update and permission request, in v2's form, and a last one with the stop reason."""
-
-    _UNESCAPED = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
-    """The control characters that JSON lets stand."""
+    """A line for each update and permission request, in v2's form, and a last one with the turn's ending."""
 
     def update(self, session: Session, update: v2.SessionUpdate) -> None:
         self._line({"sessionId": session.id, "update": update})
@@ -176,11 +157,17 @@ class JsonLines(Output):
         self._line({"sessionId": permission.session.id, "permission": permission.request, "allowed": bool(decision)})
         return decision
 
-    def ended(self, session_id: str, reason: str | None) -> None:
-        self._line({"sessionId": session_id, "stopReason": reason})
+    def ended(self, session_id: str, turn: Turn | None) -> None:
+        more = {"usage": turn.usage, "meta": turn.meta} if turn else {}
+        last = {"sessionId": session_id, "stopReason": turn.stop_reason if turn else "cancelled"}
+        self._line(last | {name: value for name, value in more.items() if value})
 
     def _line(self, value: object) -> None:
-        line = codec.encode(value)
-        if not line.isascii() or 0x7F in line:
-            line = self._UNESCAPED.sub(lambda found: b"\\u%04x" % found[0][-1], line)
-        self._out.write(line + b"\n")
+        self._out.write(json_line(value))
+
+
+def json_line(value: object) -> bytes:
+    line = codec.encode(value)
+    if not line.isascii() or 0x7F in line:
+        line = _UNESCAPED.sub(lambda found: b"\\u%04x" % found[0][-1], line)
+    return line + b"\n"
