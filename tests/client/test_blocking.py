@@ -3,9 +3,11 @@ import signal
 import subprocess
 import sys
 import threading
+from _thread import interrupt_main
 
 import anyio
 import pytest
+from anyio.from_thread import BlockingPortal
 
 from acpgen import client, v2
 from acpgen.cli.demo_agent import agent as demo
@@ -57,6 +59,37 @@ def test_break_and_ctrl_c_cancel_the_turn():
             with pytest.raises(KeyboardInterrupt):
                 session.prompt("two")
             assert session.prompt("three").text == "c"
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_while_the_call_is_being_handed_over_cancels_the_turn(monkeypatch):
+    def start_and_interrupt(portal, function):
+        monkeypatch.undo()
+        portal.start_task_soon(function)
+        assert started.wait(30)
+        raise KeyboardInterrupt
+
+    started = threading.Event()
+    listener = lambda _, update: isinstance(update, v2.AgentMessageChunk) and started.set()  # noqa: E731
+    with blocking.connect(ScriptedAgent(["a", Hang()], "b"), on_update=listener) as agent:
+        session = agent.new_session()
+        monkeypatch.setattr(BlockingPortal, "start_task_soon", start_and_interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            session.prompt("one")
+        assert session.prompt("two").text == "b"
+
+
+def test_ctrl_c_that_does_not_wake_the_waiting_thread_is_noticed():
+    """That is how it always arrives on Windows."""
+    listener = lambda _, update: isinstance(update, v2.AgentMessageChunk) and interrupt_main()  # noqa: E731
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with blocking.connect(ScriptedAgent(["a", Hang()]), on_update=listener) as agent:
+            session = agent.new_session()
+            with pytest.raises(KeyboardInterrupt):
+                session.prompt("one")
+            session.wait()
     finally:
         signal.signal(signal.SIGINT, previous)
 

@@ -1,6 +1,7 @@
 import os
 import stat
 
+import anyio
 import pytest
 
 from acpgen.client import Files
@@ -142,3 +143,46 @@ async def test_a_subagent_loses_a_folder_that_a_resume_leaves_out(tmp_path):
         await wire.reply(await wire.expect("session/resume"))
         await resumed()
         assert "outside" in (await read(wire, file, sessionId="child"))["message"]
+
+
+@pytest.mark.parametrize("content", ["a longer text", "x"])
+async def test_a_write_keeps_hard_links(wire, tmp_path, content):
+    (path := tmp_path / "work" / "file").write_bytes(b"\xef\xbb\xbfold")
+    (link := tmp_path / "work" / "link").hardlink_to(path)
+    assert await write(wire, path, content) is None
+    assert (link.read_text("utf-8"), link.samefile(path)) == (f"\ufeff{content}", True)
+
+
+async def test_a_write_keeps_extended_attributes(wire, tmp_path):
+    (path := tmp_path / "work" / "file").write_text("old")
+    try:
+        os.setxattr(path, "user.origin", b"mail")
+    except (AttributeError, OSError):
+        pytest.skip("this file system has no extended attributes")
+    assert await write(wire, path, "new") is None
+    assert (path.read_text(), os.getxattr(path, "user.origin")) == ("new", b"mail")
+
+
+async def test_files_can_have_folders_of_their_own_and_relative_paths_start_in_cwd(tmp_path):
+    for name in ("work", "own", "other"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").write_text(name)
+    async with wired(1, setup={"cwd": tmp_path / "work"}, files=Files(folders=[tmp_path / "own"])) as (wire, _):
+        assert (await read(wire, tmp_path / "own" / "file"), await read(wire, "file")) == ("own", "work")
+        assert "outside" in (await read(wire, "../other/file"))["message"]
+
+
+async def test_a_folder_of_another_system_is_not_joined_to_a_local_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with wired(1, setup={"cwd": "C:\\proj"}, files=True) as (wire, _):
+        for path in ("C:\\proj\\a.txt", "a.txt", tmp_path / "C:\\proj" / "a.txt"):
+            assert (await write(wire, path, "x"))["code"] == -32602
+    assert os.listdir(tmp_path) == []
+
+
+async def test_files_work_while_the_users_threads_are_all_taken(wire, tmp_path):
+    limiter = anyio.to_thread.current_default_thread_limiter()
+    limiter.total_tokens = 1
+    async with limiter:
+        with anyio.fail_after(10):
+            assert await write(wire, tmp_path / "work" / "file", "x") is None

@@ -74,3 +74,26 @@ async def test_refusals_name_the_cause(tmp_path):
         await start(wire, "true")
         assert "max_terminals" in (await wire.call("terminal/create", command="true"))["error"]["message"]
         assert (await wire.call("terminal/output", terminalId="none"))["error"]["code"] == -32002
+
+
+async def test_a_line_without_arguments_runs_in_the_shell(tmp_path):
+    (program := tmp_path / "a program").write_text("#!/bin/sh\necho direct")
+    program.chmod(0o700)
+    async with wired(1, terminals=True) as (wire, session):
+        for params, expected in [
+            ({"command": "echo one && echo two"}, "one\ntwo\n"),
+            ({"command": "echo", "args": ["one && echo $HOME"]}, "one && echo $HOME\n"),
+            ({"command": str(program)}, "direct\n"),
+        ]:
+            terminal = (await wire.call("terminal/create", **params))["result"]["terminalId"]
+            await wire.call("terminal/wait_for_exit", terminalId=terminal)
+            assert session.view.terminals[terminal].text == expected
+
+
+async def test_the_view_shows_output_while_the_command_runs_and_keeps_only_its_end():
+    async with wired(1, terminals=Terminals(max_output_bytes=100)) as (wire, session):
+        shown = session.view.terminals[await start(wire, "seq 100000; sleep 60")]
+        with anyio.fail_after(10):
+            while not shown.text.endswith("\n100000\n"):
+                await anyio.sleep(0.01)
+        assert (shown.exit_status, len(shown.text) <= 200) == (None, True)

@@ -3,6 +3,7 @@
 import json
 import math
 from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
 
 import anyio
 
@@ -13,7 +14,8 @@ from acpgen.transports import memory_pair
 
 
 class Wire(Inbox):
-    def __init__(self, tasks):
+    def __init__(self, version, tasks):
+        self.version = version
         self._tasks, self.greetings = tasks, anyio.Semaphore(0)
         self._put, self._inbox = anyio.create_memory_object_stream(math.inf)
 
@@ -76,6 +78,28 @@ class Wire(Inbox):
     async def state(self, state, **members):
         await self.update("state_update", state=state, **members)
 
+    async def tool(self, tool_call_id, **members):
+        kind = "tool_call" if self.version == 1 else "tool_call_update"
+        await self.update(kind, toolCallId=tool_call_id, **{"title": "Work", **members})
+
+    async def begin(self, session, content="go", **options):
+        """Have the client prompt, and start the work. `end` on what this returns gives the turn."""
+
+        async def end(reason="end_turn", **members):
+            if self.version == 1:
+                await self.reply(request, stopReason=reason, **members)
+            else:
+                await self.state("idle", stopReason=reason, **members)
+            return await turn()
+
+        turn = self.soon(session.prompt, content, **options)
+        request = await self.expect("session/prompt")
+        if self.version == 2:
+            await self.reply(request, messageId=(message_id := f"u{request['id']}"))
+            await self.update("user_message", messageId=message_id, content=request["params"]["prompt"])
+            await self.state("running")
+        return SimpleNamespace(request=request, end=end)
+
     async def call(self, method, **params):
         await self.send(id="call", method=method, params={"sessionId": "s", **params})
         return await self.expect()
@@ -91,7 +115,7 @@ def text(words):
 
 
 @asynccontextmanager
-async def greeted(version, hello=None, **options):
+async def greeted(version, hello=None, *, remote=False, **options):
     base = {"protocolVersion": version}
     if version == 2:
         base |= {"info": {"name": "wire", "version": "1"}, "capabilities": {"session": {}}}
@@ -103,14 +127,14 @@ async def greeted(version, hello=None, **options):
 
     def dial():
         ours, wire.transport = memory_pair()
-        ours.another = dial
+        ours.another, ours.remote = dial, remote
         tasks.start_soon(wire.listen, wire.transport)
         tasks.start_soon(greet)
         return ours
 
     with ungrouped():
         async with anyio.create_task_group() as tasks:
-            wire = Wire(tasks)
+            wire = Wire(version, tasks)
             with wire._put, wire._inbox:
                 async with connect(dial(), protocol=version, strict=True, **options) as agent:
                     await wire.greetings.acquire()

@@ -32,6 +32,7 @@ class Record(PlainJson):
     """The members that are not simply stored."""
     _in_json: ClassVar[tuple[str, ...]] = ()
     """What its JSON holds even if no update has set it."""
+    _unknown: Mapping[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._members())})"
@@ -42,7 +43,12 @@ class Record(PlainJson):
         yield from ((name, getattr(self, name)) for name in self._in_json if name not in stored)
 
     def json_members(self) -> dict[str, Any]:
-        return {wire_name(name): value for name, value in self._members()}
+        return {**self._unknown, **{wire_name(name): value for name, value in self._members()}}
+
+    def restore(self, members: Mapping[str, Any]) -> None:
+        """Take from its saved JSON what no update has said, such as members that only another pin of the schema has."""
+        if unknown := members.keys() - self.json_members().keys() - {"type"}:
+            self._unknown = {name: members[name] for name in unknown}
 
     def snapshot(self) -> Self:
         """A copy that later updates do not change."""
@@ -120,9 +126,9 @@ class Message(Record):
         joins = {"continued": self._continued, "resumed": self._resumed}
         return super().json_members() | {name: positions for name, positions in joins.items() if positions}
 
-    def restore_joins(self, members: Mapping[str, Any]) -> None:
-        """Take from its JSON what no update can say: how its blocks join up."""
+    def restore(self, members: Mapping[str, Any]) -> None:
         self._continued, self._resumed = [*members.get("continued", ())], [*members.get("resumed", ())]
+        super().restore(members)
 
     def parts(self, start: int) -> list["Message"]:
         """Copies of the message from one block on: one for each stretch between tool calls."""
@@ -281,9 +287,9 @@ class ToolCall(Record):
     def json_members(self) -> dict[str, Any]:
         return super().json_members() | ({} if self._streamed_from is None else {"streamedFrom": self._streamed_from})
 
-    def restore_joins(self, members: Mapping[str, Any]) -> None:
-        """Take from its JSON what no update can say: how the text of its content joins up."""
+    def restore(self, members: Mapping[str, Any]) -> None:
         self._streamed_from = members.get("streamedFrom")
+        super().restore(members)
 
     def snapshot(self) -> Self:
         copy = super().snapshot()

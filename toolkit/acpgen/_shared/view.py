@@ -112,8 +112,8 @@ class View(PlainJson):
         view = cls()
         for update, target, key, members in view_format.entries_of(data):
             view.apply(update)
-            if isinstance(record := view.find(target, key), Message | ToolCall):
-                record.restore_joins(members)
+            if isinstance(record := view.stores.get(target) if key is None else view.find(target, key), Record):
+                record.restore(members)
         return view
 
     # Taking in updates

@@ -57,13 +57,17 @@ def entries_of(data: str | bytes | Mapping[str, Any]) -> Iterator[Entry]:
     saved = _read(data)
     for members in saved.timeline:
         target = str(members.get("type"))
-        key = members.get(wire_name(_RULES[target][1].id[-1])) if target in _RULES else None
+        id_path = _RULES[target][1].id if target in _RULES else ()
+        key = members.get(wire_name(id_path[-1])) if id_path else None
+        if not isinstance(key, str):
+            yield Entry(v2.OtherSessionUpdate(session_update=target, extra=members), "", None, {})
+            continue
         yield Entry(_update(target, key, members), target, key, members)
     for target, store in saved.stores.items():
         effect = _RULES[target][1] if target in _RULES else Effect("session", "replace", target)
         for key, entry in store.items() if effect.id and isinstance(store, dict) else [(None, store)]:
             for value in entry if effect.action == "append" and isinstance(entry, list) else [entry]:
-                yield Entry(_update(target, key, value), target, None, {})
+                yield Entry(_update(target, key, value), target, key, value)
     for wire in saved.other_updates:
         yield Entry(_decoded(wire), "", None, {})
 
