@@ -85,6 +85,18 @@ def test_a_view_survives_json(updates):
     assert View.from_json(view.to_json()).to_dict() == view.to_dict() == json.loads(view.to_json())
 
 
+def test_records_encode_inside_other_values():
+    from fastapi.encoders import jsonable_encoder
+
+    view = view_of(UPDATES)
+    value = {"calls": [*view.tool_calls.values()], "view": view}
+    assert jsonable_encoder(value) == codec.to_wire(value)
+    assert [(call["output"], call["exitCode"]) for call in codec.to_wire(value)["calls"]] == [
+        ("xy", None),
+        ("out\ufffd", 3),
+    ]
+
+
 def test_a_view_saved_in_format_1_opens_whole():
     assert typed_parts(View.from_json(SAVED.read_bytes())) == typed_parts(view_of(UPDATES))
 
@@ -285,6 +297,8 @@ async def test_a_repeated_key_reports_its_turn_as_it_ended():
             await repeat("stop", "a", f"u{failed.request['id']}")
         turn = await repeat("go", "b", "old", _meta={"acpgen/ending": {"stopReason": "max_tokens"}})
         assert (turn.text, turn.stop_reason) == ("before", "max_tokens")
+        turn = await repeat("go", "c", "not in the view", _meta={"acpgen/ending": {"stopReason": "refusal"}})
+        assert (turn.text, turn.stop_reason) == ("", "refusal")
 
 
 async def test_reconnect_waits_for_a_store_that_is_down_but_not_for_one_that_is_full():

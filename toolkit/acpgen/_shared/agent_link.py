@@ -12,6 +12,7 @@ from acpgen.rpc.errors import CapabilityError
 from acpgen.rpc.handler import Handler, Offer
 from acpgen.rpc.incoming import IncomingRequest, handling, raw_params
 from acpgen.rpc.method import Gate, Method, Notification, Request, Route
+from acpgen.rpc.selectors import plant, select
 
 SESSION_FORK = "session/fork"
 
@@ -127,6 +128,13 @@ def request_block() -> Cancellable:
     assert isinstance(request, IncomingRequest)
     assert request.scope is not None
     return request.scope
+
+
+def ask_for_every_update(handshake: dict[str, Any], session_update: Method[Any]) -> None:
+    """Add to a client's handshake each capability without which an agent must hold back some kind of update."""
+    for gate in session_update.gates:
+        if not select(gate.needs, handshake):
+            plant(handshake, gate.needs, True if gate.grant == "flag" else {})
 
 
 def find_method(methods: Sequence[Method[Any]], name: str) -> Any:

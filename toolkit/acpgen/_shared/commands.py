@@ -4,6 +4,7 @@ import codecs
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -86,9 +87,12 @@ class Command:
         assert self.status is not None
         return self.status
 
+    def begin_stop(self) -> None:
+        self._stopping.set()
+
     async def stop(self) -> None:
         """End the command and all that it started."""
-        self._stopping.set()
+        self.begin_stop()
         await self._gone.wait()
 
     async def wait_until_gone(self) -> None:
@@ -154,11 +158,13 @@ class Command:
 
 def _kill_marked(mark: str) -> None:
     """A daemon has left both the process group and the family. On Linux its environment still shows whose it is."""
+    if sys.platform != "linux":
+        return
     entry = f"{_MARK}={mark}\0".encode()
     for environment in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError):
             if entry in environment.read_bytes():
-                os.kill(int(environment.parent.name), signal.Signals["SIGKILL"])
+                os.kill(int(environment.parent.name), signal.SIGKILL)
 
 
 @asynccontextmanager

@@ -1,6 +1,7 @@
 """Content and tool calls, as the agent and the client both see them."""
 
 from collections.abc import Container, Sequence
+from operator import attrgetter
 from typing import Any
 
 from acpgen import v2
@@ -9,6 +10,9 @@ from acpgen.rpc.errors import DecodeError, UsageError
 
 FINAL = ("completed", "failed", "cancelled")
 """The statuses of a tool call that has ended."""
+
+BESIDES_TEXT = attrgetter(*(name for name in v2.TextContent.__struct_fields__ if name != "text"))
+NOTHING_BESIDES = BESIDES_TEXT(v2.TextContent(text=""))
 
 
 def as_block(content: object) -> v2.ContentBlock:
@@ -28,7 +32,7 @@ def as_block(content: object) -> v2.ContentBlock:
 
 def is_plain_text(block: object) -> bool:
     """Whether a block is text and nothing more, whatever other members the schema gives text."""
-    return type(block) is v2.TextContent and block == v2.TextContent(text=block.text)
+    return type(block) is v2.TextContent and BESIDES_TEXT(block) == NOTHING_BESIDES
 
 
 def text_of(blocks: Sequence[Any], continued: Container[int] = ()) -> str:

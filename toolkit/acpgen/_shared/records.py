@@ -111,15 +111,14 @@ class Message(Record):
     def content(self) -> Sequence[v2.ContentBlock]:
         """The blocks so far. Chunks of plain text that follow each other are one block."""
         with _joining:
-            self._join_chunks()
-            if not self._text:
-                return [*self._blocks]
-            self._text = ["".join(self._text)]
-            return [*self._blocks, v2.TextContent(text=self._text[0])]
+            last = self._last_text()
+            return [*self._blocks, v2.TextContent(text=last)] if self._text else [*self._blocks]
 
     @property
     def text(self) -> str:
         """Its text, with links named in place. Separate blocks are kept apart."""
+        if not self._blocks:
+            return self._last_text()
         return text_of(self.content, {*self._continued}.difference(self._resumed))
 
     def json_members(self) -> dict[str, Any]:
@@ -132,6 +131,11 @@ class Message(Record):
 
     def parts(self, start: int) -> list["Message"]:
         """Copies of the message from one block on: one for each stretch between tool calls."""
+        if not self._blocks:
+            whole = self.snapshot()
+            whole._blocks, whole._continued, whole._resumed = [], [], []
+            whole._text, whole._chunks = [text] if (text := self._last_text()) else [], []
+            return [whole]
         blocks, parts = self.content, []
         for first, end in pairwise([start, *(at for at in self._resumed if at > start), len(blocks)]):
             part = self.snapshot()
@@ -174,6 +178,15 @@ class Message(Record):
         chunks.append(text)
         if len(chunks) >= JOIN_AT:
             self._join_chunks()
+
+    def _last_text(self) -> str:
+        """The plain text that follows the blocks."""
+        with _joining:
+            if self._chunks:
+                self._join_chunks()
+            if len(self._text) > 1:
+                self._text = ["".join(self._text)]
+            return self._text[0] if self._text else ""
 
     def _join_chunks(self) -> None:
         with _joining:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from acpgen import v2
 from acpgen._shared import view_format
-from acpgen._shared.content import is_plain_text, text_of
+from acpgen._shared.content import BESIDES_TEXT, NOTHING_BESIDES, is_plain_text, text_of
 from acpgen._shared.plain_json import PlainJson
 from acpgen._shared.records import Compaction, Info, Message, Record, Subagent, Terminal, ToolCall, Usage
 from acpgen.conversions import adopt
@@ -126,7 +126,7 @@ class View(PlainJson):
         """Take in an update if it is plain text that follows other plain text, as most are. If not, use `apply`."""
         if type(chunk) is self._open_type and chunk.message_id == self._open.message_id:
             block = chunk.content
-            if type(block) is TextContent and block == TextContent(text=block.text):
+            if type(block) is TextContent and BESIDES_TEXT(block) == NOTHING_BESIDES:
                 self._open.add_text(block.text)
                 return True
         return False

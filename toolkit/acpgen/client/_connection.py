@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 import anyio
 
 from acpgen import v2
-from acpgen._shared.agent_link import AgentLink, V2Link, find_method
+from acpgen._shared.agent_link import AgentLink, V2Link, ask_for_every_update, find_method
 from acpgen._shared.paths import StrPath, absolute
 from acpgen.client._calls import call, call_unless_missing, explained, optional_method
 from acpgen.client._dialer import Dialer
@@ -271,6 +271,7 @@ class AgentBase:
             capabilities["elicitation"] = {mode: {} for mode in settings.elicit_modes}
         if self._dialer.launch is not None:
             capabilities |= {"auth": {"terminal": {}}, "_meta": {"terminal-auth": True}}  # See SIGN_IN_IN_META.
+        ask_for_every_update({"capabilities": capabilities}, v2.methods.SESSION_UPDATE)
         offered = codec.decode(codec.encode(capabilities), v2.ClientCapabilities)
         return v2.InitializeRequest(protocol_version=2, info=settings.info, capabilities=offered, meta=settings.meta)
 

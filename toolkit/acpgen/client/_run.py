@@ -89,6 +89,8 @@ class Run:
         echo = view.find("user_message", prompt.message_id)
         if prompt.repeatable and echo is not None and echo not in view.messages[known:]:
             return await self._earlier_turn(echo, view, views, _reported(meta), keyed.get(prompt.idempotency_key))
+        if echo is None and meta and (ending := _reported(meta)):
+            return self.work_so_far(ending)  # The turn has run, and this view does not reach back to it.
         if acknowledged:
             raise ProtocolError("the agent took the interrupted prompt but has lost it; it was not sent again")
         # The response and the work that it started can come in either order.

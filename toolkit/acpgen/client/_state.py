@@ -289,7 +289,7 @@ class SessionState:
             with run.block:
                 work = await self._take_turn(run)
             work = work or self._cut_short(run)
-            if run.prompt.repeatable and run.prompt.message_id is not None:
+            if run.sent and run.prompt.repeatable and run.prompt.message_id is not None:
                 self._keyed.setdefault(run.prompt.idempotency_key, Keyed(run.prompt.content, work.ending))
             run.take(work)
         except Exception as error:

@@ -9,7 +9,7 @@ import anyio
 from msgspec.structs import replace
 
 from acpgen import v1, v2
-from acpgen._shared.agent_link import AgentLink, ClientSide, fork_method, request_block
+from acpgen._shared.agent_link import AgentLink, ClientSide, ask_for_every_update, fork_method, request_block
 from acpgen._shared.v1_adapter.agent_options import SET_MODEL
 from acpgen._shared.v1_adapter.agent_session import V1Session, new_message_id
 from acpgen._shared.v1_adapter.agent_tools import AgentContext
@@ -28,12 +28,6 @@ if TYPE_CHECKING:
 
 Stubs = v1.AgentCaller | v2.AgentCaller
 
-_ALWAYS_IN_V2: dict[str, Any] = {
-    "session": {"compaction": {}, "notices": {}, "configOptions": {"boolean": {}}},
-    "plan": {},
-    "subagents": {},
-}
-"""What every v2 client takes, and a v1 client must advertise."""
 _NO_INFO = v2.Implementation(name="unknown", version="unknown")
 _DISMISSED = v1.RequestPermissionResponse(outcome=v1.CancelledPermissionOutcome())
 
@@ -71,7 +65,8 @@ class V1Link(AgentLink, v1.Client):
 
     def offer(self, request: v2.InitializeRequest) -> Offer[Any]:
         wire = codec.to_wire(to_v1.initialize_request(request, self._context)) | {"protocolVersion": 1}
-        capabilities = wire["clientCapabilities"] = _ALWAYS_IN_V2 | wire.get("clientCapabilities", {})
+        capabilities = wire.setdefault("clientCapabilities", {})
+        ask_for_every_update(wire, v1.methods.SESSION_UPDATE)  # A v2 client takes any kind.
         served = {route.method for route in self._services}
         capabilities["terminal"] = v1.methods.TERMINAL_CREATE in served
         capabilities["fs"] = {

@@ -59,7 +59,7 @@ class _Terminal:
         self._cwd = confine(request.cwd or os.curdir, client.folders(request.session_id))
         asked = request.output_byte_limit
         self._limit = options.max_output_bytes if asked is None else min(asked, options.max_output_bytes)
-        self._shown = 0
+        self._shown, self._stopping, self._gone = 0, False, anyio.Event()
 
     async def run(self) -> None:
         request = self._request
@@ -75,6 +75,8 @@ class _Terminal:
                 max_output_bytes=self._limit,
                 on_output=self._show,
             ) as self.command:
+                if self._stopping:
+                    self.command.begin_stop()
                 line = request.command if is_line else shlex.join(words)
                 await self._tell(v2.TerminalUpdate(terminal_id=self.id, command=line, cwd=str(self._cwd)))
                 self.started.set()
@@ -84,14 +86,15 @@ class _Terminal:
         except ProcessError as error:
             self.error = error
         finally:
-            self.started.set()
-            self.exited.set()
+            for event in (self.started, self.exited, self._gone):
+                event.set()
 
-    async def stop(self) -> None:
-        await self.started.wait()
+    def stop(self) -> anyio.Event:
+        """Begin to end the command. The event is set once it is gone."""
+        self._stopping = True
         if hasattr(self, "command"):
-            await self.command.stop()
-        await self.exited.wait()
+            self.command.begin_stop()
+        return self._gone
 
     async def _show(self, output: bytes) -> None:
         """The client keeps all that it is sent, so now and then its copy is replaced by the end of the output."""
@@ -121,11 +124,9 @@ class TerminalService:
         ]
 
     async def release_all(self, session_id: str) -> None:
-        ending = [self._open.pop(each.id) for each in [*self._open.values()] if each.session_id == session_id]
-        if ending:
-            async with anyio.create_task_group() as tasks:
-                for terminal in ending:
-                    tasks.start_soon(terminal.stop)
+        ids = [each.id for each in self._open.values() if each.session_id == session_id]
+        for gone in [self._open.pop(each).stop() for each in ids]:
+            await gone.wait()
 
     async def _create(self, params: v1.CreateTerminalRequest) -> v1.CreateTerminalResponse:
         if len(self._open) >= (most := self._options.max_terminals):
@@ -157,9 +158,9 @@ class TerminalService:
         return codec.from_wire(codec.to_wire(await terminal.command.wait()), v1.WaitForTerminalExitResponse)
 
     async def _kill(self, params: v1.KillTerminalRequest) -> v1.KillTerminalResponse:
-        await self._find(params.session_id, params.terminal_id).stop()
+        await self._find(params.session_id, params.terminal_id).stop().wait()
         return v1.KillTerminalResponse()
 
     async def _release(self, params: v1.ReleaseTerminalRequest) -> v1.ReleaseTerminalResponse:
-        await self._open.pop(self._find(params.session_id, params.terminal_id).id).stop()
+        await self._open.pop(self._find(params.session_id, params.terminal_id).id).stop().wait()
         return v1.ReleaseTerminalResponse()
