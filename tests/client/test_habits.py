@@ -293,3 +293,14 @@ async def test_only_gemini_reads_a_missing_file_as_empty(tmp_path):
         async with wired(1, hello, setup={"cwd": tmp_path}, files=True) as (wire, _):
             assert (await wire.call("fs/read_text_file", path=str(tmp_path / "new"))).get("result") == expected
             assert "outside" in (await wire.call("fs/read_text_file", path=f"{tmp_path}-other"))["error"]["message"]
+
+
+@pytest.mark.parametrize(("peer", "kind"), [(GEMINI, "text"), (CLAUDE, "resource")])
+async def test_gemini_gets_a_file_beside_an_image_as_plain_text(peer, kind, tmp_path):
+    for name in ("a.png", "a.txt"):
+        (tmp_path / name).write_text("data")
+    hello = peer | {"agentCapabilities": {"promptCapabilities": {"image": True, "embeddedContext": True}}}
+    async with wired(1, hello) as (wire, session):
+        running = await wire.begin(session, [tmp_path / "a.png", tmp_path / "a.txt"])
+        await running.end()
+    assert [block["type"] for block in running.request["params"]["prompt"]] == ["image", kind]

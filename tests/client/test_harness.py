@@ -105,9 +105,11 @@ def test_what_another_pin_saved_is_kept():
     saved = view_of(UPDATES).to_dict()
     saved["timeline"] += [{"type": "bookmark", "bookmarkId": "b"}, {"type": "agent_message", "id": "renamed"}]
     saved["timeline"][0]["mood"] = "calm"
+    saved["timeline"][0]["content"][0]["font"] = "serif"
+    saved["stores"]["state"] = {"state": "idle", "stopReason": "end_turn", "usage": {"totalTokens": 1}}
     saved["stores"]["weather"] = {"sky": "blue"}
     again = View.from_json(View.from_json(saved).to_json()).to_json()
-    assert all(word in again for word in ("bookmarkId", "renamed", "calm", "blue"))
+    assert all(word in again for word in ("bookmarkId", "renamed", "calm", "serif", "totalTokens", "blue"))
 
 
 @pytest.mark.parametrize(

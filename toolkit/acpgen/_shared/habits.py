@@ -27,9 +27,9 @@ TERMINAL_OUTPUT_IS_WHOLE = Habit(
     only=("@agentclientprotocol/claude-agent-acp",),
 )
 FRAGMENT_DIFFS = Habit(
-    "Claude",
-    "gives a part of a file as a diff's old text, and the part's line as a location",
-    only=("@agentclientprotocol/claude-agent-acp",),
+    "Claude, Codex",
+    "gives a part of a file as a diff's old text, and at most the part's line as a location",
+    only=("@agentclientprotocol/claude-agent-acp", "@agentclientprotocol/codex-acp"),
 )
 WHOLE_FILE_DIFFS = Habit("Gemini", "always gives the whole file, final line feed or not", only=("gemini-cli",))
 SIGN_IN_IN_META = Habit("Amp, Copilot, Kimi", 'gives its sign-in command only as `_meta["terminal-auth"]`')
@@ -39,6 +39,9 @@ EMPTY_INPUT_IN_PERMISSION = Habit("OpenCode", "asks permission with an empty `ra
 UNDECLARED_MCP_SERVERS = Habit("Zed", "lists MCP servers of a kind that the agent did not declare")
 ASKS_FOR_2_IN_V1 = Habit("some clients", "asks for version 2 with only v1's members")
 SHELL_LINE = Habit("CodeBuddy, Devin, Droid", "puts a whole shell line in the `command` of `terminal/create`")
+DROPS_MEDIA_BESIDE_FILES = Habit(
+    "Gemini 0.72", "leaves images and audio out of a prompt that also has a resource", only=("gemini-cli",)
+)
 FAILS_ON_MISSING_FILE = Habit(
     "Gemini 0.72", "reads a file before it creates it, and gives up at any error", only=("gemini-cli",)
 )

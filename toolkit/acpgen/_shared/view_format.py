@@ -12,6 +12,8 @@ import msgspec
 from acpgen import v2
 from acpgen._shared.plain_json import wire_name
 from acpgen._shared.records import Record
+from acpgen.codec.structs import wire_names
+from acpgen.conversions import adopt
 from acpgen.rpc import codec
 from acpgen.rpc.errors import DecodeError
 from acpgen.v2.state import EFFECTS, Effect
@@ -93,13 +95,16 @@ def _update(target: str, key: str | None, value: Any) -> v2.SessionUpdate:
     if not isinstance(value, dict):
         raise DecodeError("expected an object", ["stores", target])
     ids = {wire_name(effect.id[0]): key} if len(effect.id) == 1 else {}
-    return _decoded({**value, **ids, "sessionUpdate": tag})
+    return _decoded({**value, **ids, "sessionUpdate": tag}, of_record=effect.action == "upsert")
 
 
-def _decoded(wire: dict[str, Any]) -> v2.SessionUpdate:
+def _decoded(wire: dict[str, Any], *, of_record: bool = False) -> v2.SessionUpdate:
     """An update that this pin of the schema cannot read is kept as one of an unknown kind."""
     try:
-        update: v2.SessionUpdate = codec.from_wire(wire, v2.SessionUpdate)
+        if of_record:  # A record's JSON also has members that are worked out from the others, such as `text`.
+            names = {"sessionUpdate", *wire_names(type(codec.from_wire(wire, v2.SessionUpdate))).values()}
+            wire = {name: value for name, value in wire.items() if name in names}
+        update: v2.SessionUpdate = adopt(wire, v2.SessionUpdate)
     except DecodeError:
         members = dict(wire)
         return v2.OtherSessionUpdate(session_update=str(members.pop("sessionUpdate", "")), extra=members)

@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 from acpgen import v2
+from acpgen._shared import habits
 from acpgen._shared.files import FILE_THREADS
 from acpgen.client._turn import Prompt
 from acpgen.rpc.errors import CapabilityError, LimitError, UsageError
@@ -25,6 +26,11 @@ async def attach(prompt: Prompt, handshake: v2.InitializeResponse, *, remote: bo
     blocks = [*prompt.content]
     for position, name in prompt.attachments.items():
         blocks[position] = await FILE_THREADS.run(_read, name, accepts, remote)
+    has_media = any(isinstance(block, v2.ImageContent | v2.AudioContent) for block in blocks)
+    if has_media and handshake.info.name in habits.DROPS_MEDIA_BESIDE_FILES.only:
+        for position, name in prompt.attachments.items():
+            if isinstance(resource := getattr(blocks[position], "resource", None), v2.TextResourceContents):
+                blocks[position] = _as_plain_text(Path(name), resource.text)
     prompt.content, prompt.attachments = blocks, {}
 
 
@@ -64,13 +70,17 @@ def _with_content(
             # The system's table takes some source files for media, such as `.ts`.
             text_type = None if (media_type or "").startswith(("audio/", "video/")) else media_type
             return v2.EmbeddedResource(resource=v2.TextResourceContents(uri=uri, text=text, mime_type=text_type))
-        return v2.TextContent(text=f"The file {path.name}:\n\n{text}") if remote else None
+        return _as_plain_text(path, text) if remote else None
     if media_type and media_type.startswith("audio/") and accepts.audio is not None:
         return v2.AudioContent(data=_base64(data), mime_type=media_type)
     # Agents do more with a binary file that they can open than with its bytes.
     if embeds and remote:
         return v2.EmbeddedResource(resource=v2.BlobResourceContents(uri=uri, blob=_base64(data), mime_type=media_type))
     return None
+
+
+def _as_plain_text(path: Path, text: str) -> v2.TextContent:
+    return v2.TextContent(text=f"The file {path.name}:\n\n{text}")
 
 
 def _text(data: bytes) -> str | None:
