@@ -2,6 +2,7 @@
 
 import functools
 import json
+import socket
 import ssl
 from contextlib import aclosing, asynccontextmanager
 
@@ -178,6 +179,26 @@ async def connected(**options):
 async def status(stream):
     await stream.receive_until(b"HTTP/1.1 ", 1 << 16)
     return int((await stream.receive_until(b"\r\n\r\n", 4096))[:3])
+
+
+async def flood(port, first, piece, patience=0.5):
+    """Write without ever reading. The result says whether the server took it all, stopped reading or hung up."""
+    with socket.socket() as raw:
+        raw.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        raw.connect(("127.0.0.1", port))
+        raw.sendall(first)
+        raw.setblocking(False)
+        unsent = memoryview(piece * (30_000_000 // len(piece)))
+        try:
+            while unsent:
+                with anyio.fail_after(patience):
+                    await anyio.wait_writable(raw)
+                unsent = unsent[raw.send(unsent) :]
+        except TimeoutError:
+            return "stopped reading"
+        except ConnectionError:
+            return "hung up"
+    return "took it all"
 
 
 async def until(condition):

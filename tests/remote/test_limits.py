@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sys
 
 import anyio
@@ -14,7 +13,7 @@ from websockets.exceptions import ConnectionClosed
 from acpgen import v1
 from acpgen.rpc import Limits, UsageError
 from acpgen.server import Endpoint, Refused, bearer, fastapi_router, listen
-from tests.remote.support import INITIALIZE, bare, connected, status, status_for, statuses, until, websocket, ws
+from tests.remote.support import INITIALIZE, bare, connected, flood, status, status_for, statuses, until, websocket, ws
 from tests.stress.wires import UPGRADE, encode, http_request, ws_frame
 from tests.support import NEW_SESSION, Plain, notification, request
 
@@ -88,26 +87,6 @@ async def test_a_body_that_stalls_under_an_asgi_server_gets_408():
     with anyio.fail_after(5):
         await endpoint({"type": "http", "method": "POST", "headers": headers}, anyio.sleep_forever, send)
     assert sent[0]["status"] == 408
-
-
-async def flood(port, first, piece):
-    """Write without ever reading. The result says whether the server took it all, stopped reading or hung up."""
-    with socket.socket() as raw:
-        raw.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        raw.connect(("127.0.0.1", port))
-        raw.sendall(first)
-        raw.setblocking(False)
-        unsent = memoryview(piece * (30_000_000 // len(piece)))
-        try:
-            while unsent:
-                with anyio.fail_after(0.5):
-                    await anyio.wait_writable(raw)
-                unsent = unsent[raw.send(unsent) :]
-        except TimeoutError:
-            return "stopped reading"
-        except ConnectionError:
-            return "hung up"
-    return "took it all"
 
 
 @on_asyncio

@@ -117,6 +117,17 @@ async def test_http2_takes_bodies_beyond_its_windows_whether_it_reads_or_refuses
         assert (await client.post(INITIALIZE, host="foreign.example")).status_code == 403
 
 
+async def test_http2_gives_back_the_window_of_a_body_that_it_held_and_then_refused():
+    async def refuse_once_it_has_come(request):
+        await anyio.wait_all_tasks_blocked()
+
+    endpoint = Endpoint(Plain, authenticate=refuse_once_it_has_come)
+    async with listen(endpoint) as listener, http_client(http1=False, http2=True) as http:
+        with anyio.fail_after(30):
+            for _ in range(7):
+                assert (await http.post(listener.url, content=bytes(1_000_000))).status_code == 401
+
+
 async def test_http2_answers_a_stalled_body():
     state = h2.connection.H2Connection()
     state.initiate_connection()

@@ -2,12 +2,12 @@
 
 from acpgen.server._dial_in import Arrival, DialIn
 from acpgen.server._django import django_view, django_websockets
+from acpgen.server._endpoint import AgentFactory, Endpoint
 from acpgen.server._exchange import Refused, Request
+from acpgen.server._guard import Authenticator, bearer
 from acpgen.server._link import ConnectionHandler
 from acpgen.server._listener import Listener, listen
 from acpgen.server._routes import fastapi_router, litestar_route, starlette_routes
-from acpgen.server.endpoint import AgentFactory, Endpoint
-from acpgen.server.guard import Authenticator, bearer
 
 __all__ = [
     "AgentFactory",

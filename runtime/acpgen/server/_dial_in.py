@@ -6,10 +6,10 @@ from typing import NamedTuple
 from acpgen.rpc.backend import Condition, current_backend
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Transport
+from acpgen.server._endpoint import Endpoint
 from acpgen.server._exchange import Request
+from acpgen.server._guard import Authenticator
 from acpgen.server._link import Link
-from acpgen.server.endpoint import Endpoint
-from acpgen.server.guard import Authenticator
 
 
 class Arrival(NamedTuple):

@@ -6,9 +6,9 @@ from contextvars import Context
 from typing import Any
 
 from acpgen.server._asgi import App, Receive, Scope, Send
+from acpgen.server._endpoint import Endpoint
 from acpgen.server._exchange import Events, Refused, Request, Response
 from acpgen.server._handshake import serve_through
-from acpgen.server.endpoint import Endpoint
 
 
 def django_view(endpoint: Endpoint) -> Callable[[Any], Awaitable[Any]]:

@@ -7,8 +7,8 @@ handshake meets the same checks as every other request of the endpoint.
 import anyio
 
 from acpgen.server._asgi import App, AsgiSocket, Message, Receive, Scope, Send
+from acpgen.server._endpoint import ADMITTED, Endpoint
 from acpgen.server._exchange import Request, Response, decode_headers, encode_headers, subprotocol_authorization
-from acpgen.server.endpoint import ADMITTED, Endpoint
 
 
 async def serve_through(application: App, scope: Scope, receive: Receive, send: Send) -> None:

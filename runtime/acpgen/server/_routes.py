@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 from acpgen.server._asgi import Message, Receive, Scope, Send
+from acpgen.server._endpoint import Endpoint
 from acpgen.server._exchange import Refused, Request
+from acpgen.server._guard import as_caller
 from acpgen.server._handshake import serve_through
-from acpgen.server.endpoint import Endpoint
-from acpgen.server.guard import as_caller
 
 if TYPE_CHECKING:
     import fastapi

@@ -14,10 +14,10 @@ import anyio
 
 from acpgen.rpc.errors import UsageError, needs_extra, ungrouped
 from acpgen.rpc.limits import Limits
+from acpgen.server._endpoint import Endpoint
+from acpgen.server._guard import as_names, host_name
 from acpgen.server._listener._site import Site
 from acpgen.server._tasks import on_asyncio
-from acpgen.server.endpoint import Endpoint
-from acpgen.server.guard import as_names, host_name
 from acpgen.transports.http_wire import is_loopback
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from acpgen.server._endpoint import Endpoint
 from acpgen.server._exchange import Body, RawHeaders, Refused, Request, Response
+from acpgen.server._guard import host_name
 from acpgen.server._listener._wire import Wire
 from acpgen.server._socket_link import Socket
-from acpgen.server.endpoint import Endpoint
-from acpgen.server.guard import host_name
 from acpgen.transports.http_wire import is_loopback
 
 

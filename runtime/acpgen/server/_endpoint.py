@@ -17,13 +17,13 @@ from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Transport
 from acpgen.server import _asgi, _stop_signals
 from acpgen.server._exchange import Body, Refused, Request, Response, is_utf8
+from acpgen.server._guard import Authenticator, Guard
 from acpgen.server._http_link import HttpLink
 from acpgen.server._link import SHUTTING_DOWN, ConnectionHandler, Link
 from acpgen.server._socket_link import Socket, SocketLink
 from acpgen.server._stop_listening import ListeningWatch
 from acpgen.server._tail import TailBudget
 from acpgen.server._tasks import detach
-from acpgen.server.guard import Authenticator, Guard
 from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, RESUMABLE, error_response, peek
 
 if TYPE_CHECKING:
