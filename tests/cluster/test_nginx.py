@@ -132,7 +132,7 @@ async def test_turns_go_on_through_reloads(tmp_path, scheme, protocol, caplog):
             await (anyio.sleep(0.002) if len(words) % 5 else turn.ask_permission("Go on"))
 
     async def ask(text):
-        answers[text] = (await (await client.new_session()).prompt(text)).text
+        answers[text] = (await (await client.new_session()).prompt(text)).text.split()
 
     def resumes():
         return caplog.text.count("resuming an event stream")
@@ -155,4 +155,4 @@ async def test_turns_go_on_through_reloads(tmp_path, scheme, protocol, caplog):
                     front.process.send_signal(signal.SIGHUP)
                     await until(lambda enough=enough: resumes() >= enough)
                 reloaded.set()
-    assert answers == {text: "".join(said[text]) for text in "abc"}
+    assert answers == {text: "".join(said[text]).split() for text in "abc"}

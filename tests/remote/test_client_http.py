@@ -72,6 +72,20 @@ async def test_the_version_follows_the_option_and_the_server(secure, http2, refu
     assert endpoint.versions == {expected}
 
 
+@on_asyncio
+@pytest.mark.parametrize(("refused", "expected"), [(None, "1.1"), ("1.1", "2")])
+async def test_a_large_message_goes_on_http1_if_the_server_takes_that(refused, expected):
+    endpoint = Watched(refused)
+    async with (
+        listen(endpoint, ssl=server_tls()) as listener,
+        v1.connect(remote(listener.url, ssl=client_tls())) as agent,
+    ):
+        await agent.initialize(protocol_version=1)
+        await agent.session_prompt(session_id="a", prompt=[v1.TextContent(text="x" * 100_000)])
+        posts = [request for request in endpoint.requests if request.method == "POST"]
+        assert [request.native["http_version"] for request in posts] == ["2", expected]
+
+
 async def join(near, port, first=b""):
     async def pump(source, sink):
         with suppress(*GONE):

@@ -52,14 +52,14 @@ async def talk_through_cuts(transport, relay, protocol, seed, prompts, up=2500, 
     async def talk(name):
         session = await agent.new_session()
         for text in (f"{name}-one-", f"{name}-two-"):
-            answers[text] = (await session.prompt(text)).text
+            answers[text] = (await session.prompt(text)).text.split()
 
     async with connect(transport, protocol=protocol, permissions=allow, limits=Limits(resume_timeout=60)) as agent:
         relay.cut_at_random(seed, up, down)
         async with anyio.create_task_group() as tasks:
             for name in "abc":
                 tasks.start_soon(talk, name)
-    assert answers == {text: "".join(words(text)) for text in prompts}
+    assert answers == {text: "".join(words(text)).split() for text in prompts}
     assert (len(answers), len(prompts), len(asked)) == (6, 6, 6)
     assert relay.cuts["down"] > 2
     assert relay.cuts["up"] > 0

@@ -1,5 +1,6 @@
 """The HTTP requests of one client connection."""
 
+import math
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import NamedTuple
@@ -28,7 +29,11 @@ GATEWAY_ERRORS = frozenset([502, 503, 504])
 """A proxy answers with these both when it did not reach the server, and when it lost the server's answer."""
 
 _WRONG_VERSION = frozenset([426, 505])
+_MAYBE_WRONG_VERSION = _WRONG_VERSION | {400, 403, 421}
 _MOST_IDLE = 16
+
+_LARGE = 65_535
+"""How much of a body HTTP/2 lets a client send before the server has asked for more."""
 
 
 class Answer(NamedTuple):
@@ -49,7 +54,8 @@ class HttpSession:
         """Whether the server numbers its events from the start, and recognises a repeated POST."""
         self._limits = limits
         self._network = Network(target, limits)
-        self._idle: list[Channel] = []
+        self._idle: dict[bool, list[Channel]] = {False: [], True: []}
+        """Sockets to use again, by whether they were opened for HTTP/2."""
         self._http2 = target.http2 or (target.http2 is None and self._network.is_secure)
         self._free_slots: list[int] = []
         self._posts = 0
@@ -76,7 +82,8 @@ class HttpSession:
         return first
 
     async def _initialize(self, message: bytes) -> Answer:
-        async with self._request("POST", self._headers(None, {"content-type": JSON}), message) as (response, chunks):
+        headers = self._headers(None, {"content-type": JSON})
+        async with self._request("POST", headers, message, self._http2) as (response, chunks):
             most = self._limits.max_message_bytes if response.status == 200 else ERROR_BYTES
             body = await read_body(chunks, most)
         if response.status == 200 and len(body) > most:
@@ -95,9 +102,8 @@ class HttpSession:
         slot = self._free_slots.pop() if self._free_slots else self._posts
         headers = {POST_ID: f"{slot}.{self._posts}"}
         try:
-            return await self._post_through_proxy(message, session, headers)
-        except _Unsettled as unsettled:
-            return await self._repeat(message, session, headers, unsettled.failure)
+            outcome = await self._try_post(message, session, headers)
+            return outcome if isinstance(outcome, Answer) else await self._repeat(message, session, headers, outcome)
         finally:
             self._free_slots.append(slot)
 
@@ -105,38 +111,47 @@ class HttpSession:
         self, message: bytes, session: str | None, headers: Mapping[str, str], failure: ConnectionClosed
     ) -> Answer:
         log.info("repeating a POST: %s", failure)
-        retry, http1_only = Retry(self._limits), False
-        await retry.wait(failure)
-        while True:
-            # On HTTP/2, httpcore2 misses a refusal that comes before the whole body is sent, as a proxy's 413 does.
-            http1_only = not http1_only and self._network.is_secure
-            try:
-                with anyio.CancelScope(deadline=retry.deadline):
-                    answer = await self._post_through_proxy(message, session, headers, http1_only)
-                    if 200 <= answer.status < 300 or answer.status == 413:
-                        return answer
-                    # An earlier try may have arrived, so failing just this call could leave a turn running.
-                    raise self.target.refused(answer.status, answer.body)
-                await retry.wait(None)
-            except _Unsettled as unsettled:
-                await retry.wait(unsettled.failure)
+        retry = Retry(self._limits)
+        outcome: Answer | ConnectionClosed | None = failure
+        while not isinstance(outcome, Answer):
+            await retry.wait(outcome)
+            outcome = None
+            # A large message may need longer than that on a slow link, so only a stall ends its upload.
+            with anyio.CancelScope(deadline=retry.deadline if len(message) <= _LARGE else math.inf):
+                outcome = await self._try_post(message, session, headers)
+        if outcome.status >= 300 and outcome.status != 413:
+            # An earlier try may have arrived, so failing just this call could leave a turn running.
+            raise self.target.refused(outcome.status, outcome.body)
+        return outcome
 
-    async def _post_through_proxy(
-        self, message: bytes, session: str | None, headers: Mapping[str, str], http1_only: bool = False
-    ) -> Answer:
+    async def _try_post(
+        self, message: bytes, session: str | None, headers: Mapping[str, str]
+    ) -> Answer | ConnectionClosed:
+        """The answer, or else why it is not known whether the message arrived."""
         try:
-            answer = await self._post(message, session, headers, http1_only)
+            answer = await self._post(message, session, headers)
         except LinkError as error:
-            raise _Unsettled(error) from error
-        if not answer.from_endpoint and (answer.status in GATEWAY_ERRORS or answer.status in _WRONG_VERSION):
-            raise _Unsettled(self.target.refused(answer.status, answer.body))
+            return error
+        if answer.status in GATEWAY_ERRORS and not answer.from_endpoint:
+            return self.target.refused(answer.status, answer.body)
         return answer
 
-    async def _post(
-        self, message: bytes, session: str | None, own: Mapping[str, str], http1_only: bool = False
-    ) -> Answer:
+    async def _post(self, message: bytes, session: str | None, own: Mapping[str, str]) -> Answer:
         headers = self._headers(session, {"content-type": JSON, **own})
-        async with self._request("POST", headers, message, http1_only) as (response, chunks):
+        if len(message) > _LARGE and self._http2 and self._network.is_secure and self.target.http_client is None:
+            # On HTTP/2, httpcore2 never reads a refusal that comes before the whole body is sent, such as a proxy's
+            # 413. It waits for room to send the rest. So HTTP/1.1 is used if the server takes it.
+            try:
+                answer = await self._post_once(headers, message, http2=False)
+                if answer.from_endpoint or answer.status not in _MAYBE_WRONG_VERSION:
+                    return answer
+            except LinkError as error:
+                if not isinstance(error.__cause__, CONNECT_ERRORS):
+                    raise
+        return await self._post_once(headers, message, self._http2)
+
+    async def _post_once(self, headers: Mapping[str, str], message: bytes, http2: bool) -> Answer:
+        async with self._request("POST", headers, message, http2) as (response, chunks):
             body = await read_body(chunks, ERROR_BYTES)
         return Answer(response.status, body, bool(header_values(response, RESUMABLE.encode())))
 
@@ -144,7 +159,7 @@ class HttpSession:
     async def stream(self, session: str | None, own: Mapping[str, str]) -> AsyncIterator[AsyncIterator[bytes]]:
         """Open an event stream and give its bytes. A refusal raises `HttpStatusError`."""
         headers = self._headers(session, {"accept": EVENT_STREAM, **own})
-        async with self._request("GET", headers) as (response, chunks):
+        async with self._request("GET", headers, None, self._http2) as (response, chunks):
             if response.status != 200:
                 raise self.target.refused(response.status, await read_body(chunks, ERROR_BYTES))
             if not "".join(header_values(response, b"content-type")).lower().startswith(EVENT_STREAM):
@@ -155,14 +170,15 @@ class HttpSession:
         """Tell the server that the connection is over, if it can be told quickly."""
         if self.connection_id is not None:
             with suppress(ConnectionClosed), anyio.move_on_after(self._limits.flush_timeout):
-                async with self._request("DELETE", self._headers(None, {})) as (_, chunks):
+                async with self._request("DELETE", self._headers(None, {}), None, self._http2) as (_, chunks):
                     await read_body(chunks, ERROR_BYTES)
             self.connection_id = None
 
     async def aclose(self) -> None:
         with library_logs_hidden():
-            while self._idle:
-                await _close(self._idle.pop())
+            for idle in self._idle.values():
+                while idle:
+                    await _close(idle.pop())
 
     def _headers(self, session: str | None, own: Mapping[str, str]) -> dict[str, str]:
         headers = {**self.target.headers, "accept-encoding": "identity", **own}
@@ -174,16 +190,16 @@ class HttpSession:
 
     @asynccontextmanager
     async def _request(
-        self, method: str, headers: Mapping[str, str], body: bytes | None = None, http1_only: bool = False
+        self, method: str, headers: Mapping[str, str], body: bytes | None, http2: bool
     ) -> AsyncIterator[tuple[httpcore2.Response, AsyncIterator[bytes]]]:
         """Make a request, and give its response and the response's body."""
-        channel, response, keep = None, None, False
+        idle, channel, response, keep = self._idle[http2], None, None, False
         with library_logs_hidden():
             try:
                 while response is None:
                     # A stream gets a new socket, which the server cannot be about to close.
-                    reused = bool(self._idle) and method != "GET" and not http1_only
-                    channel = self._idle.pop() if reused else self._new_channel(http1_only)
+                    reused = bool(idle) and method != "GET"
+                    channel = idle.pop() if reused else self._new_channel(http2)
                     if not reused or channel.is_reusable():
                         response = await _send(channel, method, headers, body, reused)
                     if response is None:
@@ -198,24 +214,16 @@ class HttpSession:
                 with anyio.CancelScope(shield=True):
                     if response is not None:
                         await response.aclose()
-                    if channel is not None and keep and not http1_only and len(self._idle) < _MOST_IDLE:
-                        self._idle.append(channel)
+                    if channel is not None and keep and len(idle) < _MOST_IDLE:
+                        idle.append(channel)
                     elif channel is not None:
                         await _close(channel)
 
-    def _new_channel(self, http1_only: bool) -> Channel:
+    def _new_channel(self, http2: bool) -> Channel:
         if (client := self.target.http_client) is not None:
             # Until `initialize` is answered, the version that this client speaks is not known.
-            return CallersChannel(self._network, client, unshared=self._http2 or self.connection_id is None)
-        http2 = self._http2 and not http1_only
+            return CallersChannel(self._network, client, unshared=http2 or self.connection_id is None)
         return OwnChannel(self._network, http1=self._network.is_secure or not http2, http2=http2)
-
-
-class _Unsettled(Exception):
-    """It is not known whether a POST arrived."""
-
-    def __init__(self, failure: ConnectionClosed) -> None:
-        self.failure = failure
 
 
 async def _send(
