@@ -1,6 +1,7 @@
 """Every task of the project. `nox -l` lists them."""
 
 import os
+from collections.abc import Sequence
 
 import nox
 
@@ -9,17 +10,17 @@ nox.options.reuse_existing_virtualenvs = True
 nox.options.default_venv_backend = "venv"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
+CORE_EXTRAS = ["pydantic", "codegen", "remote", "sql", "postgres", "otel"]
 PEERS = "tests/interop"
 REAL_AGENTS = "tests/real_agents"
 WORKERS = str(min(4, (os.cpu_count() or 1) + 1))
 
 
-def install(session: nox.Session, extras: str, *groups: str) -> None:
+def install(session: nox.Session, extras: str, *groups: str, also: Sequence[str] = ()) -> None:
     # The tests start hundreds of interpreters, and none should compile the project afresh.
     session.env["PYTHONDONTWRITEBYTECODE"] = None
-    session.install(
-        "--quiet", "-e", f".[{extras}]" if extras else ".", *nox.project.dependency_groups(PROJECT, *groups)
-    )
+    project = f".[{extras}]" if extras else "."
+    session.install("--quiet", "-e", project, *nox.project.dependency_groups(PROJECT, *groups), *also)
 
 
 def install_peers(session: nox.Session, *groups: str) -> None:
@@ -67,6 +68,17 @@ def tests(session: nox.Session) -> None:
     """The tests that need only Python. Use `--force-python` for another version."""
     install(session, "all", "test", "generation")
     pytest(session)
+
+
+@nox.session
+def lowest(session: nox.Session) -> None:
+    """The same tests, with the oldest release that each range allows. Use Python 3.11, for which they have wheels."""
+    extras = PROJECT["project"]["optional-dependencies"]
+    ranges = [*PROJECT["project"]["dependencies"], *(need for name in CORE_EXTRAS for need in extras[name])]
+    oldest = [need.partition(",<")[0].replace(">=", "==") for need in ranges if ">=" in need]
+    install(session, ",".join(CORE_EXTRAS), "test", also=oldest)
+    # These compare generated files byte for byte, which holds only for the exact releases of the `generation` group.
+    pytest(session, "--ignore", "tests/codegen/test_repo.py")
 
 
 @nox.session
