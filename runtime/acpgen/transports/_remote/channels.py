@@ -64,7 +64,7 @@ class CallersChannel(Channel):
         if self._host is not None:
             request.url = _UnsharedUrl(request.url, self._host)
         response = await client.send(request, stream=True)
-        if self._host is not None and not response.history:
+        if self._host is not None and response.http_version == "HTTP/2" and not response.history:
             self._socket = response.extensions.get("network_stream")
         return httpcore2.Response(
             response.status_code, headers=response.headers.raw, content=_Body(response), extensions=response.extensions
