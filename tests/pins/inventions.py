@@ -64,6 +64,13 @@ def additions(root):
         invent(root)
 
 
+def renamed_value(name, old, new):
+    def rename(root):
+        next(each for each in _variants(root, name) if each.get("const") == old)["const"] = new
+
+    return rename
+
+
 def renamed(name, old, new):
     def rename(root):
         node = root["$defs"][name]

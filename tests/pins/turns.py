@@ -14,6 +14,7 @@ from acpgen import v2
 from acpgen.agent import Agent
 from acpgen.client import allow_all, connect, patch_text
 from acpgen.rpc import Code, RemoteError, RpcError
+from acpgen.rpc.log import whole_tracebacks
 
 IMAGE = {"data": "aGk=", "mime_type": "image/png"}
 
@@ -116,5 +117,6 @@ async def main():
 
 
 if __name__ == "__main__":
+    whole_tracebacks.set(True)  # An exception's text shows which change is at fault.
     import_toolkit()
     asyncio.run(main())

@@ -16,6 +16,7 @@ from acpgen.codegen.normalise import normalise
 
 RELEASES = ("1.0.0", "2.0.0", "2.4.0", "2.12.1")
 TOOLKIT_RELEASE = "2.12.1"
+_OLDEST_FOR_TOOLKIT = (2, 9, 1)
 _TURN = ("initialize", "session_new", "session_prompt", "session_request_permission", "session_update")
 
 
@@ -35,6 +36,11 @@ def prove(versions: Sequence[str]) -> Iterator[str]:
             yield job.result()
         _run(folder, "type-checking", "-m", "mypy", "--strict", f"--cache-dir={os.devnull}", ".")
         yield f"mypy --strict passes on all {len(jobs)}"
+
+
+def suits_toolkit(version: str) -> bool:
+    """Whether the toolkit is meant to work on a release. Earlier drafts of v2 lack too much of what it is built on."""
+    return tuple(map(int, re.findall(r"\d+", pins.release(version)[0])[:3])) >= _OLDEST_FOR_TOOLKIT
 
 
 def _try(folder: Path, version: str, path: str, data: bytes) -> str:

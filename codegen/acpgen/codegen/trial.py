@@ -1,5 +1,6 @@
 """Tries the toolkit on newly generated packages in a scratch folder, before a pin is allowed to move."""
 
+import ast
 import os
 import re
 import subprocess
@@ -19,6 +20,7 @@ TURNS = Path("tests", "pins", "turns.py")
 
 _PORTIONS = ("generated", "runtime", "toolkit", "codegen")
 _SECONDS = 300
+_ADVICE = "A method or member that was renamed needs a line under [bridge] in schema/overlay.toml."
 # Other libraries are not followed, as they take most of the time and no pin can change them.
 _MYPY_SETTINGS = """
 [mypy]
@@ -40,6 +42,9 @@ class PinChange(NamedTuple):
         """The Python name of what changed, such as `session_list`, `Notice` or `Notice.title`."""
         return re.split("[: ]", self.change.text)[0]
 
+    def is_among(self, patterns: Sequence[str]) -> bool:
+        return any(pattern == self.change.text or fnmatchcase(self.subject, pattern) for pattern in patterns)
+
     def shows_in(self, text: str) -> bool:
         """Whether an error message names what changed."""
         words = set(re.findall(r"\w+", text))
@@ -59,8 +64,9 @@ def run(root: Path, old: Pinned, new: Pinned, packages: Packages) -> None:
     changes = [PinChange(pin, each) for pin in new.pins for each in diff.compare(old.apis[pin], new.apis[pin])]
     expected = overlay.tolerated()
     suspects = [each for each in changes if each.change.breaks]
-    suspects = [each for each in suspects if not any(fnmatchcase(each.subject, pattern) for pattern in expected)]
+    suspects = [each for each in suspects if not each.is_among(expected)]
     _require_conversions(old, new)
+    _require_no_rename(old, new, suspects)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         checkout.write(folder, packages, {})
@@ -70,6 +76,7 @@ def run(root: Path, old: Pinned, new: Pinned, packages: Packages) -> None:
             named = [each for each in changes if each.shows_in(turns.stdout)]
             raise _refusal(named or suspects or changes, "A turn failed", turns.stdout.splitlines()[-40:])
         if suspects:
+            _require_unquoted(root / "toolkit", old, suspects)
             errors = _type_errors(folder, root.resolve() / "toolkit", paths)
             if named := [each for each in suspects if any(map(each.shows_in, errors))]:
                 found = [error for error in errors if any(each.shows_in(error) for each in named)]
@@ -86,8 +93,39 @@ def _require_conversions(old: Pinned, new: Pinned) -> None:
         if conversion in before and wire not in before[conversion]
     ]
     if lost:
-        advice = "If a member was renamed, add it to [bridge.members] in schema/overlay.toml."
-        raise GenerateError("\n  ".join(["the conversions cannot follow this; nothing was changed", *lost, advice]))
+        raise GenerateError("\n  ".join(["the conversions cannot follow this; nothing was changed", *lost, _ADVICE]))
+
+
+def _require_no_rename(old: Pinned, new: Pinned, suspects: Sequence[PinChange]) -> None:
+    """A method or member that one version renames would stop crossing, although both versions still have it."""
+    before = old.bridge.uncarried()
+    uncarried = [each for each in new.bridge.uncarried() if each not in before]
+    for each in (each for each in suspects if each.change.verb == "removed"):
+        owner = each.subject.partition(".")[0] if each.change.section == "Fields" else ""
+        place = f"{each.pin}.{owner}" if owner else each.pin
+        gained = [name for source, _, name in uncarried if source == place]
+        lost = [name for _, target, name in uncarried if target == place]
+        if gained and lost and each.change.section in ("Fields", "Methods"):
+            sides = f"{place} now has {', '.join(dict.fromkeys(gained))}, and not {', '.join(dict.fromkeys(lost))}"
+            raise _refusal([each], "It looks renamed", [sides, _ADVICE])
+
+
+def _require_unquoted(toolkit: Path, old: Pinned, suspects: Sequence[PinChange]) -> None:
+    """An enum value or a method's name is a plain string in the toolkit, so no type check notices that it is gone."""
+    places = {
+        node.value: f"{file.relative_to(toolkit.parent)}:{node.lineno}: {node.value!r}"
+        for file in sorted(toolkit.rglob("*.py"))
+        for node in ast.walk(ast.parse(file.read_bytes()))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    }
+    used = {}
+    for each in (each for each in suspects if each.change.verb == "removed" and not each.pin.endswith("_unstable")):
+        wires = [method.wire for method in old.apis[each.pin].methods if method.name == each.change.text]
+        for text in wires or re.findall(r": Literal\['(.*)'\]", each.change.text):
+            if text in places:
+                used[each] = places[text]
+    if used:
+        raise _refusal(list(used), "The toolkit names it here", list(dict.fromkeys(used.values())))
 
 
 def _refusal(changes: Sequence[PinChange], reason: str, evidence: Sequence[str]) -> GenerateError:

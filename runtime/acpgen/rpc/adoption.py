@@ -63,7 +63,7 @@ def _values(value: Any) -> dict[str, Any]:
 def _restored(decoded: Any, wire: Any) -> Any:
     """Put back whatever the decoder passed over in `wire`."""
     if isinstance(decoded, GENERATED):
-        cls = type(decoded)
+        cls: Any = type(decoded)
         names, tags, values = _attributes(cls), _tags(cls), _values(decoded)
         for key, item in wire.items():
             if key in names and item is not None:
@@ -113,13 +113,14 @@ def split(value: Any, hint: Any) -> tuple[Any, dict[str, Any]]:
         DecodeError: if the value does not fit the type.
     """
     given = value.acp_shallow() if hasattr(value, "acp_shallow") else value
-    cls = _equivalent(type(given), hint)
+    own: Any = type(given)
+    cls = _equivalent(own, hint)
     if cls is None:
         return split(adopt(codec.to_wire(value), hint), hint)
-    names, values, defaults = _attributes(cls), _values(given), _defaults(type(given))
+    names, values, defaults = _attributes(cls), _values(given), _defaults(own)
     members = {
         wire: values[name]
-        for wire, name in _attributes(type(given)).items()
+        for wire, name in _attributes(own).items()
         if wire not in _tags(cls) and not _is_omitted(values[name], defaults.get(name, msgspec.NODEFAULT))
     }
     plain = cls(**{names[wire]: item for wire, item in members.items() if wire in names})

@@ -43,6 +43,17 @@ class Bridge:
         """A line for each method, variant, member and enum value that only one version has."""
         return [f"only v{way.source.version}: {line}" for way in self.directions for line in _only_in_source(way)]
 
+    def uncarried(self) -> list[tuple[str, str, str]]:
+        """The source, the target and the wire name of each member or method that does not cross.
+
+        A source or target is a class such as `v1.ToolCall`, or for a method a package such as `v1`.
+        """
+        found = []
+        for way in self.directions:
+            found += [(f"v{way.source.version}", f"v{way.target.version}", wire) for wire in _unpaired_methods(way)]
+            found += [(each.source, each.target, wire) for each in way.classes.values() for wire in each.only_here]
+        return found
+
     def gaps(self) -> dict[str, list[str]]:
         """For each conversion, the members that its target requires and its source never has."""
         return {
@@ -74,10 +85,14 @@ def _features(api: Api) -> dict[str, tuple[str, ...]]:
     return dict.fromkeys([*(method.wire for method in api.methods), *sorted(api.aliases)], ()) | types
 
 
+def _unpaired_methods(way: Direction) -> list[str]:
+    shared = {pair.method.wire for pair in way.methods}
+    return [method.wire for method in way.source.methods if method.wire not in shared]
+
+
 def _only_in_source(way: Direction) -> list[str]:
     source, target = way.source, way.target
-    shared = {pair.method.wire for pair in way.methods}
-    lines = [f"method {method.wire}" for method in source.methods if method.wire not in shared]
+    lines = [f"method {wire}" for wire in _unpaired_methods(way)]
     paired = {mine for mine, _ in way.classes}
     for union in way.unions:
         variants = [source.classes[name] for name in union.variants if name not in paired]
