@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 
 from acpgen.rpc import codec
-from acpgen.rpc.backend import Condition
+from acpgen.rpc.backend import Future
 from acpgen.rpc.envelope import Envelope, ErrorObject, Unreadable
 from acpgen.rpc.errors import AcpError, DecodeError, ProtocolError, RemoteError
 
 
 class Call(msgspec.Struct, eq=False):
-    changed: Condition
+    wakeup: Future
     inside: object = None
     """The notification whose handler made the call, or may be waiting for it. The call cannot wait for that handler."""
     outcome: Envelope | Unreadable | AcpError | None = None
@@ -25,10 +25,10 @@ class Call(msgspec.Struct, eq=False):
         """The undecoded result, or the exception that stands for its absence."""
         outcome = self.outcome
         if type(outcome) is Envelope:
-            if bool(outcome.result) is bool(outcome.error):
-                raise ProtocolError(f"the response to {name} must have exactly one of result and error")
-            if outcome.result:
+            if outcome.result and not outcome.error:
                 return outcome.result
+            if outcome.result or not outcome.error:
+                raise ProtocolError(f"the response to {name} must have exactly one of result and error")
             try:
                 error = codec.decoder(ErrorObject)(outcome.error)
             except DecodeError as fault:

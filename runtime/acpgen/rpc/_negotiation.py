@@ -184,6 +184,7 @@ class ClientHandshake:
         version = _version_in(raw)
         if version == client.acp_bindings.version:
             connection.set_ready(ours, method.decode_result(raw), answer)
+            connection.responder.intercept = None
         return version, raw
 
     async def _initialize(self, method: Request[Any, Any], params: Any) -> Any:

@@ -11,7 +11,6 @@
 
 from collections import deque
 from collections.abc import Awaitable, Callable
-from logging import DEBUG
 
 import anyio
 from msgspec import UNSET
@@ -25,11 +24,9 @@ from acpgen.rpc.envelope import CANCEL, CancelParams, Envelope, RequestId, Unrea
 from acpgen.rpc.errors import AcpError, ConnectionClosed, DecodeError, LimitError
 from acpgen.rpc.incoming import IncomingNotification, IncomingRequest, handling
 from acpgen.rpc.limits import Limits
-from acpgen.rpc.log import log, log_failure, log_message, message_log
+from acpgen.rpc.log import log, log_failure
 from acpgen.rpc.outbox import Outbox
 from acpgen.rpc.transport import Inbox
-
-_logs = message_log.isEnabledFor
 
 
 class Scheduler(Inbox):
@@ -44,7 +41,9 @@ class Scheduler(Inbox):
     ) -> None:
         self._responder, self._outbox, self._tasks = responder, outbox, tasks
         self._backend, self._limits, self._abort = backend, limits, abort
-        self.urgent: frozenset[str] = frozenset([CANCEL])
+        self._traffic = outbox.traffic
+        self.urgent = frozenset([CANCEL])
+        """The notifications that cancel work, and so must not wait in the queue."""
 
         self._notifications: deque[IncomingNotification] = deque()
         self._current: IncomingNotification | None = None
@@ -72,55 +71,62 @@ class Scheduler(Inbox):
     # Arrival
 
     def put_nowait(self, message: bytes) -> None:
-        if _logs(DEBUG):
-            log_message(f"connection {self._outbox.number} received", message)
+        if self._traffic.enabled:
+            self._traffic.log("received", message)
+        envelope: Envelope | Unreadable | None
         try:
             envelope = read_clean(message)
+            if not envelope.jsonrpc or (envelope.id is UNSET and envelope.method is UNSET):
+                envelope = read(message)
         except Exception:
-            return self._put_any(read(message), len(message))
-        method = envelope.method
-        if envelope.id is UNSET and envelope.jsonrpc and method is not UNSET and method not in self.urgent:
-            return self._put_notification(envelope, len(message))
-        return self._put_any(envelope if envelope.jsonrpc and envelope.id is not UNSET else read(message), len(message))
+            envelope = read(message)
+        if envelope is None or self._stopped:
+            return
+        if type(envelope) is Unreadable:
+            self._refuse(envelope)
+        elif envelope.method is UNSET:
+            self._put_response(None if envelope.id is UNSET else envelope.id, envelope)
+        elif envelope.id is not UNSET:
+            if not self._traffic.enabled and self._traffic.refresh():
+                self._traffic.log("received", message)
+            request = self._by_id[envelope.id] = IncomingRequest(envelope, len(message), envelope.id, self._received)
+            self._put_request(request)
+        elif envelope.method in self.urgent:
+            self._put_urgent(envelope, len(message))
+        else:
+            self._put_notification(envelope, len(message))
 
     def put_oversize(self, head: bytes, tail: bytes) -> None:
         reason = f"the message is larger than Limits.max_message_bytes ({self._limits.max_message_bytes})"
-        self._put_any(refuse(head, tail, reason), 0)
+        if not self._stopped:
+            self._refuse(refuse(head, tail, reason))
 
     async def wait_for_room(self) -> None:
         while self.full:
             await self._changed.wait()
 
-    def _put_any(self, message: Envelope | Unreadable | None, size: int) -> None:
-        if message is None or self._stopped:
-            return
-        if isinstance(message, Unreadable):
-            log.warning("refused input from the peer: %s", message.reason)
-            if message.kind == "request":
-                self._put_request(IncomingRequest(message, 0, message.id, self._received))
-            elif message.kind == "response":
-                self._put_response(message.id, message)
-        elif message.method is UNSET:
-            self._put_response(None if message.id is UNSET else message.id, message)
-        elif message.id is not UNSET:
-            request = self._by_id[message.id] = IncomingRequest(message, size, message.id, self._received)
-            self._put_request(request)
-        elif message.method == CANCEL:
+    def _refuse(self, message: Unreadable) -> None:
+        log.warning("refused input from the peer: %s", message.reason)
+        if message.kind == "request":
+            self._put_request(IncomingRequest(message, 0, message.id, self._received))
+        elif message.kind == "response":
+            self._put_response(message.id, message)
+
+    def _put_urgent(self, message: Envelope, size: int) -> None:
+        if message.method == CANCEL:
             self._cancel(message)
-        elif message.method in self.urgent and len(self._running) < self._limits.max_requests * 2:
-            # What it cancels must have started first. Tasks cost too much to give one to each message of a flood.
+        elif len(self._running) < self._limits.max_requests * 2:
+            # What it cancels must have started first.
             self._waive_order()
             self._grow(size)
             self._start(IncomingRequest(message, size, after=self._received, urgent=True, answered=True))
             if self._held:  # What it cancels may be waiting for room, so it is repeated behind that.
                 self._grow(size)
                 self._put_request(IncomingRequest(message, size, after=self._received, urgent=True, answered=True))
-        else:
+        else:  # Tasks cost too much to give one to each message of a flood.
             self._put_notification(message, size)
 
     def _put_notification(self, envelope: Envelope, size: int) -> None:
-        if self._stopped:
-            return
         if self._received == self._handled:
             self._wake_handler()
         self._notifications.append(IncomingNotification(envelope, size))
@@ -161,7 +167,7 @@ class Scheduler(Inbox):
     # Our calls
 
     def expect(self, call_id: int) -> Call:
-        call = self._calls[call_id] = Call(self._backend.condition())
+        call = self._calls[call_id] = Call(self._backend.future())
         if (notification := self._current) is not None and (
             (caller := handling.get()) is notification or self._has_passed(caller)
         ):
@@ -211,7 +217,8 @@ class Scheduler(Inbox):
         elif not call.abandoned:
             call.released = True
             self._resuming += 1
-            call.changed.notify_all()
+            if not call.wakeup.done():
+                call.wakeup.set_result(None)
 
     # Notifications
 
@@ -262,7 +269,7 @@ class Scheduler(Inbox):
 
     def _may_start(self, request: IncomingRequest) -> bool:
         in_turn = request.after <= self._handled or request.after <= self._waived
-        return in_turn and (request.urgent or not self._at_capacity())
+        return in_turn and (request.urgent or not self._running or not self._at_capacity())
 
     def _at_capacity(self) -> bool:
         return len(self._running) >= self._limits.max_requests or self._running_bytes >= self._limits.max_request_bytes
@@ -284,7 +291,7 @@ class Scheduler(Inbox):
         self._running.add(request)
         self._running_bytes += request.size
         self._starting.append(request)
-        self._tasks.spawn(self._run_next)
+        self._backend.spawn(self._run_next, self._tasks.group, self._tasks.context)
 
     async def _run_next(self) -> None:
         # A task takes the oldest request, not its own, because trio runs new tasks in any order.

@@ -23,9 +23,9 @@ class Tasks:
     def __init__(self, backend: Backend, grace: float) -> None:
         self._backend = backend
         self._grace = grace
-        self._context = copy_context()
-        self._context.run(handling.set, None)
-        self._context.run(self.include_caller)
+        self.context = copy_context()
+        self.context.run(handling.set, None)
+        self.context.run(self.include_caller)
         self._background: set[Cancellable] = set()
         self._ended = backend.condition()
         self.stopped = False
@@ -38,7 +38,7 @@ class Tasks:
         return _owner.get() is self
 
     def spawn(self, work: Work) -> None:
-        self._backend.spawn(work, self.group, self._context)
+        self._backend.spawn(work, self.group, self.context)
 
     def start(self, what: str, work: Callable[[], Awaitable[object]]) -> None:
         """Run `work` in the background until it returns or `stop` is called. After `stop`, this does nothing."""

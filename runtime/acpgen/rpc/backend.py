@@ -6,9 +6,10 @@ A backend's plain methods also work in an event loop callback, where anyio canno
 import asyncio
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import Context, copy_context
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio
 
@@ -37,7 +38,19 @@ class Condition(ABC):
 Bell = Condition
 
 
+class Future(Protocol):
+    """Wakes one waiter, once. This is the part of `asyncio.Future` that a call needs."""
+
+    def done(self) -> bool: ...
+
+    def set_result(self, result: None, /) -> None: ...
+
+    def __await__(self) -> Generator[Any, None, None]: ...
+
+
 class Backend(ABC):
+    future: Callable[[], Future]
+
     loop: asyncio.AbstractEventLoop | None = None
     """None on trio."""
 
@@ -116,6 +129,7 @@ class _Asyncio(Backend):
     def __init__(self) -> None:
         super().__init__()
         self.loop = asyncio.get_running_loop()
+        self.future = self.loop.create_future
 
     def condition(self) -> Condition:
         return _AsyncioCondition(self.loop)
@@ -161,12 +175,28 @@ class _TrioCondition(Condition):
         return parked
 
 
+class _TrioFuture:
+    def __init__(self, new_event: Callable[[], Any]) -> None:
+        self._event = new_event()
+
+    def done(self) -> bool:
+        return bool(self._event.is_set())
+
+    def set_result(self, result: None, /) -> None:
+        self._event.set()
+
+    def __await__(self) -> Generator[Any, None, None]:
+        waiting: Generator[Any, None, None] = self._event.wait().__await__()
+        return waiting
+
+
 class _Trio(Backend):
     def __init__(self) -> None:
         import trio.lowlevel
 
         super().__init__()
         self._lowlevel = trio.lowlevel
+        self.future = partial(_TrioFuture, trio.Event)
 
     def condition(self) -> Condition:
         return _TrioCondition(self._lowlevel.ParkingLot())

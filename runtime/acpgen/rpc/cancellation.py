@@ -30,18 +30,21 @@ class Cancellable:
         UserCodeError: The code raised `SystemExit`, or a `CancelledError` that nobody asked for.
     """
 
-    cancel_called = False
-    cancelled_caught = False
-    """Whether the block ended because of `cancel`."""
-
-    _outer: anyio.CancelScope | None = None
-    _task: "asyncio.Task[Any] | None" = None
-    _timer: asyncio.Handle | None = None
-    _unwinding: range | None = None
+    __slots__ = (
+        *("_backend", "_earlier_cancels", "_grace", "_inner", "_number", "_outer", "_task", "_timer", "_unwinding"),
+        *("cancel_called", "cancelled_caught"),
+    )
 
     def __init__(self, backend: Backend, grace: float) -> None:
+        self.cancel_called = False
+        self.cancelled_caught = False
+        """Whether the block ended because of `cancel`."""
         self._backend = backend
         self._grace = grace
+        self._outer: anyio.CancelScope | None = None
+        self._task: asyncio.Task[Any] | None = None
+        self._timer: asyncio.Handle | None = None
+        self._unwinding: range | None = None
 
     def __enter__(self) -> Self:
         backend = self._backend

@@ -115,7 +115,7 @@ class Connection:
             return self.handshake(method, params)
         if None not in self._allowed.get(method, ()):
             self._check_allowed(method, params)
-        return self.exchange(method.name, params)
+        return self._exchange(method.name, params) if Tracing.tracer is None else self.exchange(method.name, params)
 
     def exchange(self, name: str, params: Any) -> Awaitable[Any]:
         """Send a request with no checks, and return its undecoded result. Cancelling it tells the peer."""
@@ -127,20 +127,20 @@ class Connection:
     async def _exchange(self, name: str, params: Any) -> Any:
         if self.error:
             raise copy(self.error) from self.error.__cause__
-        call_id = self._next_id
+        call_id, outbox = self._next_id, self.outbox
         self._next_id += 1
-        message = self.outbox.encode(RequestOut(call_id, name, params))
+        message = outbox.encode(RequestOut(call_id, name, params))
+        outbox.traffic.refresh()
         call = self._scheduler.expect(call_id)
         try:
             try:
-                self.outbox.post(message)
+                outbox.post(message)
             except ConnectionClosed:
                 # Writing has failed, so the input is about to end too, and its end says best what happened.
                 message = b""
-            while not call.released:
-                await call.changed.wait()
+            await call.wakeup
         finally:
-            if self._scheduler.forget(call_id, call) and not self.outbox.withdraw(message):
+            if self._scheduler.forget(call_id, call) and not outbox.withdraw(message):
                 self._post_cancel(call_id)
         return call.result(name)
 

@@ -34,7 +34,8 @@ class LineReader:
         if 10 not in data:
             self._keep(data)
             return
-        *lines, rest = data.split(b"\n")
+        lines = data.split(b"\n")
+        rest = lines.pop()
         if len(data) > self._limit:
             for line in lines:
                 self._keep(line)

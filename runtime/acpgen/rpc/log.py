@@ -4,11 +4,12 @@ import logging
 import os
 import traceback
 from contextvars import ContextVar
+from itertools import count
 
 from acpgen.rpc.errors import ConnectionClosed, DecodeError, LimitError, UsageError, UserCodeError, printable
 
 log = logging.getLogger("acpgen")
-message_log = log.getChild("messages")
+_messages = log.getChild("messages")
 
 failures: ContextVar[list[BaseException] | None] = ContextVar("acpgen_failures", default=None)
 """Where the test tools collect what `log_failure` is given, which otherwise reaches no caller."""
@@ -30,12 +31,25 @@ def log_from_environment() -> None:
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
 
 
-def log_message(what: str, message: bytes) -> None:
-    """Log one message at DEBUG, after a word such as "sent" or "received"."""
-    if message_log.isEnabledFor(logging.DEBUG):
+class TrafficLog:
+    """Logs the messages of one connection at DEBUG."""
+
+    __slots__ = ("_number", "enabled")
+    _numbers = count(1)
+
+    def __init__(self) -> None:
+        self._number = next(self._numbers)
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Look at the logger's level again. That is done for each request, as it is too slow for each notification."""
+        self.enabled = _messages.isEnabledFor(logging.DEBUG)
+        return self.enabled
+
+    def log(self, direction: str, message: bytes) -> None:
         from acpgen.rpc.masking import masked_message  # Its patterns take too long to compile for every start-up.
 
-        message_log.debug("%s %s", what, masked_message(message))
+        _messages.debug("connection %d %s %s", self._number, direction, masked_message(message))
 
 
 def log_failure(what: str, error: BaseException) -> None:

@@ -2,20 +2,16 @@
 
 from collections.abc import Callable
 from copy import copy
-from itertools import count
-from logging import DEBUG
 from typing import NoReturn
 
 from acpgen.rpc import codec
-from acpgen.rpc.backend import Backend, current_backend
+from acpgen.rpc.backend import Backend
 from acpgen.rpc.errors import ConnectionClosed, LimitError
 from acpgen.rpc.limits import Limits
-from acpgen.rpc.log import log_message, message_log
+from acpgen.rpc.log import TrafficLog
 from acpgen.rpc.transport import Transport
 
 _encode = codec.ENCODER.encode
-_logs = message_log.isEnabledFor
-_numbers = count(1)
 
 
 class Batch:
@@ -35,16 +31,14 @@ class Outbox:
     A sender posts, then waits if told to. So the queue holds its limit plus one message for each waiting task.
     """
 
-    def __init__(self, transport: Transport, limits: Limits, backend: Backend | None = None) -> None:
-        self.number = next(_numbers)
-        """Tells the connections of one process apart in the log."""
+    def __init__(self, transport: Transport, limits: Limits, backend: Backend) -> None:
+        self.traffic = TrafficLog()
         self._transport = transport
         self._try_send: Callable[[bytes], bool] = transport.try_send
         self._max_count = 0 if transport.write_through else limits.max_outgoing
         self._max_bytes = limits.max_outgoing_bytes
         self._max_message_bytes = limits.max_message_bytes
         self._next = Batch()
-        backend = backend or current_backend()
         self._posted = backend.condition()
         self._progress = backend.condition()
         self._error: ConnectionClosed | None = None
@@ -67,8 +61,8 @@ class Outbox:
 
     def post(self, message: bytes) -> Batch | None:
         """Send or queue a message. If a batch is returned, the sender should `wait` for it."""
-        if _logs(DEBUG):
-            log_message(f"connection {self.number} sent", message)
+        if self.traffic.enabled:
+            self.traffic.log("sent", message)
         if self.idle:
             if self._try_send(message):
                 return None

@@ -10,7 +10,7 @@ import stat
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import anyio
@@ -44,17 +44,16 @@ class Descriptor:
         """Feed `lines` until the end of input (True), or `finish` or `close` (False). Pause while `inbox` is full."""
         ended = False
 
-        def take(data: bytes) -> bool:
+        def read_ready() -> bool:
+            """Returns whether to go on reading."""
             nonlocal ended
+            try:
+                data = os.read(self.fd, _CHUNK)
+            except BlockingIOError:
+                return True
             ended = not data
             lines.feed(data)
             return not ended and not (inbox is not None and inbox.full)
-
-        def read_ready() -> bool:
-            try:
-                return take(os.read(self.fd, _CHUNK))
-            except BlockingIOError:
-                return True
 
         if self._closing:
             return False
@@ -64,7 +63,8 @@ class Descriptor:
                     self.finish()
                 while not ended:
                     if not self.polled:
-                        take(await self._in_thread(os.read, _CHUNK))
+                        lines.feed(data := await self._in_thread(os.read, _CHUNK))
+                        ended = not data
                     elif inbox is not None:
                         await current_backend().while_readable(self.fd, read_ready)
                     else:
@@ -76,10 +76,9 @@ class Descriptor:
                             await inbox.wait_for_room()
             if self.polled and not self._closing:
                 # What the writer left in the pipe is at most the pipe's size.
-                with suppress(BlockingIOError):
-                    for _ in range(16):
-                        if not ended:
-                            take(os.read(self.fd, _CHUNK))
+                for _ in range(16):
+                    if not ended:
+                        read_ready()
         lines.end_line()
         return ended
 
