@@ -78,8 +78,9 @@ class AgentHandshake:
 
     def _intercept(self, message: Envelope) -> Route | None:
         if message.method not in OPENERS:
-            _require_ready(self._ready and not self._running)
-            self._settled = True
+            if not self._settled:
+                _require_ready(self._ready and not self._running)
+                self._settled = True
             return None
         if self._running:
             raise RpcError(Code.INVALID_REQUEST, "another initialize is still running")

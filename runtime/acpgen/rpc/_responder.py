@@ -36,15 +36,14 @@ _CANCELLED = RpcError(Code.CANCELLED, "Request cancelled")
 
 class Responder:
     def __init__(self, outbox: Outbox, backend: Backend, limits: Limits, *, strict: bool) -> None:
-        self._outbox = outbox
+        self.outbox = outbox
         self._backend = backend
         self._grace = limits.cancel_grace
         self._strict = strict
         self._version = 0
         self._requests: dict[object, Route] = {}
         self._notifications: dict[object, Route] = {}
-        self._our_gates: Gates | None = None
-        self._peer_gates = Gates({})
+        self._our_gates = self._peer_gates = Gates({})
         self.connection_ended = False
         self.intercept: Callable[[Envelope], Route | None] | None = None
         """Sees each request first. It may give the route, or raise the error to answer with."""
@@ -83,7 +82,7 @@ class Responder:
                 with Cancellable(self._backend, self._grace) as request.scope:
                     route, params = self._accept(message, request)
                     result = self.checked_result(route.method, await route.handle(params), self._peer_gates)
-                    self._answer(request, self._outbox.encode(ResultOut(request.id, result)))
+                    self._answer(request, self.outbox.encode(ResultOut(request.id, result)))
                     del result  # It may be large, and the hooks may run for long.
             except Exception as error:
                 self._answer_exception(request, error)
@@ -100,14 +99,14 @@ class Responder:
         if route is None:
             raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
         method = route.method
-        gates = self._our_gates if self._our_gates is not None and self._our_gates.closed(method) else None
-        if gates and (gate := gates.unmet(method)):
+        closed = method.gates and self._our_gates.closed(method)
+        if closed and (gate := self._our_gates.unmet(method)):
             raise RpcError(Code.METHOD_NOT_FOUND, f"Method not found: {explain(gate, 'this side')}")
         try:
             params = method.decode_params(body(message.params))
         except DecodeError as error:
             raise invalid_params(error) from None
-        while gates and (gate := gates.unmet(method, params)):
+        while closed and (gate := self._our_gates.unmet(method, params)):
             reason, wire = explain(gate, "this side"), codec.to_wire(params)
             if not (gate.optional and (taken := take_out(gate, wire))):
                 raise RpcError(Code.INVALID_PARAMS, f"Invalid params: {reason}")
@@ -128,7 +127,7 @@ class Responder:
         # A request counts as running until its response is written, which slows a peer that does not read.
         if request.batch is not None and not request.stopped:
             with suppress(ConnectionClosed), Cancellable(self._backend, self._grace) as request.scope:
-                await self._outbox.wait(request.batch)
+                await self.outbox.wait(request.batch)
         for hook in request.hooks or ():
             if request.stopped:
                 return
@@ -166,7 +165,7 @@ class Responder:
             return
         request.hooks = None
         try:
-            reply = self._outbox.encode(ErrorOut(request.id, ErrorObject(error.code, str(error.message), error.data)))
+            reply = self.outbox.encode(ErrorOut(request.id, ErrorObject(error.code, str(error.message), error.data)))
         except AcpError as fault:
             log_failure("an error reply", fault)
             reply = codec.encode(ErrorOut(request.id, ErrorObject(_INTERNAL.code, _INTERNAL.message)))
@@ -178,7 +177,7 @@ class Responder:
             if request.on_answer is not None:
                 request.on_answer(code)
             try:
-                request.batch = self._outbox.post(reply)
+                request.batch = self.outbox.post(reply)
             except ConnectionClosed:
                 request.hooks = None
 

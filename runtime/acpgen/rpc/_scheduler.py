@@ -19,29 +19,20 @@ from acpgen.rpc import codec
 from acpgen.rpc._calls import Call
 from acpgen.rpc._responder import Responder
 from acpgen.rpc._tasks import Tasks
-from acpgen.rpc.backend import Backend
 from acpgen.rpc.envelope import CANCEL, CancelParams, Envelope, RequestId, Unreadable, body, read, read_clean, refuse
 from acpgen.rpc.errors import AcpError, ConnectionClosed, DecodeError, LimitError
 from acpgen.rpc.incoming import IncomingNotification, IncomingRequest, handling
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
-from acpgen.rpc.outbox import Outbox
 from acpgen.rpc.transport import Inbox
 
 
 class Scheduler(Inbox):
-    def __init__(
-        self,
-        responder: Responder,
-        outbox: Outbox,
-        tasks: Tasks,
-        backend: Backend,
-        limits: Limits,
-        abort: Callable[[LimitError], None],
-    ) -> None:
-        self._responder, self._outbox, self._tasks = responder, outbox, tasks
-        self._backend, self._limits, self._abort = backend, limits, abort
-        self._traffic = outbox.traffic
+    def __init__(self, responder: Responder, tasks: Tasks, limits: Limits, abort: Callable[[LimitError], None]) -> None:
+        # With 30 attributes or more, CPython would make each instance larger and slower.
+        self._responder, self._tasks, self._limits, self._abort = responder, tasks, limits, abort
+        self._traffic = responder.outbox.traffic
+        self.full = False
         self.urgent = frozenset([CANCEL])
         """The notifications that cancel work, and so must not wait in the queue."""
 
@@ -49,7 +40,7 @@ class Scheduler(Inbox):
         self._current: IncomingNotification | None = None
         # Counts of notifications: those received, those handled, and those that requests no longer wait for.
         self._received = self._handled = self._waived = 0
-        self._arrived = backend.condition()
+        self._arrived = tasks.backend.condition()
         self._wake_handler: Callable[[], None] = self._start_handler
 
         # Lists, because these are mostly empty, and an empty deque costs every connection 760 bytes.
@@ -65,7 +56,7 @@ class Scheduler(Inbox):
         self._resuming = 0
 
         self._count = self._bytes = 0
-        self._changed = backend.condition()
+        self._changed = tasks.backend.condition()
         self._watching = self._stuck = self._stopped = False
 
     # Arrival
@@ -167,7 +158,7 @@ class Scheduler(Inbox):
     # Our calls
 
     def expect(self, call_id: int) -> Call:
-        call = self._calls[call_id] = Call(self._backend.future())
+        call = self._calls[call_id] = Call(self._tasks.backend.future())
         if (notification := self._current) is not None and (
             (caller := handling.get()) is notification or self._has_passed(caller)
         ):
@@ -236,7 +227,7 @@ class Scheduler(Inbox):
                     self._changed.notify_all()
                     await self._arrived.wait()
                 elif self._starting or self._resuming:
-                    await self._backend.pause()
+                    await self._tasks.backend.pause()
                 else:
                     notification = self._current = queue.popleft()
                     handling.set(notification)
@@ -291,13 +282,13 @@ class Scheduler(Inbox):
         self._running.add(request)
         self._running_bytes += request.size
         self._starting.append(request)
-        self._backend.spawn(self._run_next, self._tasks.group, self._tasks.context)
+        self._tasks.spawn(self._run_next)
 
     async def _run_next(self) -> None:
         # A task takes the oldest request, not its own, because trio runs new tasks in any order.
         try:
             while self._resuming:
-                await self._backend.pause()
+                await self._tasks.backend.pause()
         finally:
             request = self._starting.pop(0)
             while request.wakes:
@@ -358,7 +349,7 @@ class Scheduler(Inbox):
             self._tasks.start("the stall check", self._watch_for_stalls)
 
     async def _watch_for_stalls(self) -> None:
-        outbox, limits = self._outbox, self._limits
+        outbox, limits = self._responder.outbox, self._limits
         stalled_since = anyio.current_time()
         while self._held or self.full:
             notification, request, written = self._current, next(iter(self._held), None), outbox.batches_written

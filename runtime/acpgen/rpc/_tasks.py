@@ -21,11 +21,11 @@ class Tasks:
     """Set when the connection opens."""
 
     def __init__(self, backend: Backend, grace: float) -> None:
-        self._backend = backend
+        self.backend = backend
         self._grace = grace
-        self.context = copy_context()
-        self.context.run(handling.set, None)
-        self.context.run(self.include_caller)
+        self._context = copy_context()
+        self._context.run(handling.set, None)
+        self._context.run(self.include_caller)
         self._background: set[Cancellable] = set()
         self._ended = backend.condition()
         self.stopped = False
@@ -38,12 +38,12 @@ class Tasks:
         return _owner.get() is self
 
     def spawn(self, work: Work) -> None:
-        self._backend.spawn(work, self.group, self.context)
+        self.backend.spawn(work, self.group, self._context)
 
     def start(self, what: str, work: Callable[[], Awaitable[object]]) -> None:
         """Run `work` in the background until it returns or `stop` is called. After `stop`, this does nothing."""
         if not self.stopped:
-            self._background.add(block := Cancellable(self._backend, self._grace))
+            self._background.add(block := Cancellable(self.backend, self._grace))
             self.spawn(partial(self._run, what, work, block))
 
     async def _run(self, what: str, work: Callable[[], Awaitable[object]], block: Cancellable) -> None:

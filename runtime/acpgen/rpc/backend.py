@@ -31,12 +31,6 @@ class Condition(ABC):
     @abstractmethod
     def wait(self) -> Awaitable[object]: ...
 
-    def ring(self) -> None:
-        self.notify_all()
-
-
-Bell = Condition
-
 
 class Future(Protocol):
     """Wakes one waiter, once. This is the part of `asyncio.Future` that a call needs."""
@@ -61,9 +55,6 @@ class Backend(ABC):
 
     @abstractmethod
     def condition(self) -> Condition: ...
-
-    def bell(self) -> Condition:
-        return self.condition()
 
     @abstractmethod
     def pause(self) -> Awaitable[object]:
@@ -205,7 +196,7 @@ class _Trio(Backend):
         return self._lowlevel.checkpoint()
 
     def spawn(self, work: Work, tasks: "TaskGroup", context: Context) -> None:
-        tasks.create_task(work(), name="acpgen handler", context=context.copy())
+        context.run(tasks.start_soon, work, name="acpgen handler")
 
     def detach(self, work: Work) -> None:
         self._lowlevel.spawn_system_task(self._run_detached, work, name="acpgen", context=copy_context())

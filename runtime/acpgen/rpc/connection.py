@@ -68,7 +68,7 @@ class Connection:
         self.outbox = Outbox(transport, limits, backend)
         self.responder = Responder(self.outbox, backend, limits, strict=strict)
         self._tasks = Tasks(backend, limits.cancel_grace)
-        self._scheduler = Scheduler(self.responder, self.outbox, self._tasks, backend, limits, self.abort)
+        self._scheduler = Scheduler(self.responder, self._tasks, limits, self.abort)
         self._close_hooks: list[Callable[[], Awaitable[object]]] = []
         self._allowed: dict[Method[Any], set[object]] = {}
         self._next_id = 0

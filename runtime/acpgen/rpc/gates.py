@@ -25,6 +25,7 @@ class Gates:
     def __init__(self, advertised: dict[str, Any]) -> None:
         self._advertised = advertised
         self._closed: dict[Method[Any], Sequence[tuple[Gate, bytes]]] = {}
+        self._refusing: dict[Method[Any], Gate] = {}
 
     def closed(self, method: Method[Any]) -> Sequence[tuple[Gate, bytes]]:
         """The gates that can stop some message of this method, each with text that such a message must contain."""
@@ -33,13 +34,17 @@ class Gates:
         if (closed := self._closed.get(method)) is None:
             gates = [gate for gate in method.gates if "$" in gate.needs or not self._has(gate)]
             closed = self._closed[method] = [(gate, clue(gate.when) if gate.when else b"") for gate in gates]
+            if refusing := [gate for gate in gates if gate.when is None and not self._has(gate)]:
+                self._refusing[method] = refusing[0]
         return closed
 
     def unmet(self, method: Method[Any], params: Any = None) -> Gate | None:
         """The gate that stops this message or, without params, the method as a whole."""
         if not (closed := self.closed(method)):
             return None
-        encoded = b"null" if params is None else codec.encode(params)
+        if params is None:
+            return self._refusing.get(method)
+        encoded = codec.encode(params)
         for gate, text in closed:
             if text in encoded:
                 wire: Any = codec.decoder(Any)(encoded)
@@ -57,7 +62,7 @@ class Gates:
     def withhold(self, method: Request[Any, Any], result: Any) -> Any:
         """The result without the list items that the peer cannot take. To fail the call would serve nobody."""
         for gate in method.result_gates:
-            if gate.when and not self._has(gate) and clue(gate.when) in codec.encode(result):
+            if gate.when and clue(gate.when) in codec.encode(result) and not self._has(gate):
                 wire = codec.to_wire(result)
                 if take_out(gate, wire):
                     log.warning("left an item out of a %s result: %s", method.name, explain(gate))

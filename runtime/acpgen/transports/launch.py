@@ -79,9 +79,9 @@ def resolve_command(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
 class ProcessTree:
     """A child that leads its own process group, and its descendants. If it is never stopped, it ends when we exit."""
 
-    def __init__(self, process: "Process | int") -> None:
+    def __init__(self, process: "Process") -> None:
         self._process = process
-        self._pid = process if isinstance(process, int) else process.pid
+        self._pid = process.pid
         self._strays: dict[int, int] = {}
         _unstopped.add(self)
 
@@ -91,7 +91,6 @@ class ProcessTree:
         Returns whether the leader had to be killed. If this is cancelled, it kills at once.
         """
         process = self._process
-        assert not isinstance(process, int)
         try:
             self.survey()
             self.signal(kill=False)
@@ -138,7 +137,7 @@ class ProcessTree:
     def is_running(self) -> bool:
         """Whether the leader is a live child of this very process. This needs no event loop."""
         if sys.platform == "win32":
-            return not isinstance(self._process, int) and self._process.returncode is None
+            return self._process.returncode is None
         try:
             return os.waitpid(self._pid, os.WNOHANG) == (0, 0)
         except ChildProcessError:
