@@ -1,4 +1,4 @@
-"""Order, cancellation and backpressure (RPC-9, RPC-10)."""
+"""Order, cancellation and backpressure."""
 
 import anyio
 import pytest

@@ -17,6 +17,7 @@ from acpgen.rpc.errors import (
     RemoteError,
     RpcError,
     UsageError,
+    UserCodeError,
     VersionError,
 )
 from acpgen.rpc.handler import Reply
@@ -50,6 +51,7 @@ __all__ = [
     "RpcError",
     "Transport",
     "UsageError",
+    "UserCodeError",
     "VersionError",
     "after_response",
     "bindings_of",

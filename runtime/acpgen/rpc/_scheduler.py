@@ -73,7 +73,7 @@ class Scheduler(Inbox):
             envelope = read(message)
         if envelope is None or self._stopped:
             return
-        if type(envelope) is Unreadable:
+        if isinstance(envelope, Unreadable):
             self._refuse(envelope)
         elif envelope.method is UNSET:
             self._put_response(None if envelope.id is UNSET else envelope.id, envelope)

@@ -196,7 +196,7 @@ class _Trio(Backend):
         return self._lowlevel.checkpoint()
 
     def spawn(self, work: Work, tasks: "TaskGroup", context: Context) -> None:
-        context.run(tasks.start_soon, work, name="acpgen handler")
+        context.run(lambda: tasks.start_soon(work, name="acpgen handler"))
 
     def detach(self, work: Work) -> None:
         self._lowlevel.spawn_system_task(self._run_detached, work, name="acpgen", context=copy_context())

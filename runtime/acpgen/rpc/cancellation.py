@@ -135,23 +135,17 @@ class Cancellable:
             outer.__exit__(None, None, None)
             return False
         try:
-            if outer.__exit__(kind, error, traceback) or self._replaces_our_cancel(task, error):
-                self.cancelled_caught = True
-                return True
+            ours = outer.__exit__(kind, error, traceback)
         except BaseExceptionGroup as rest:
             self._raise_if_failure(task, rest)
             raise
-        self._raise_if_failure(task, error)
-        return False
-
-    def _replaces_our_cancel(self, task: "asyncio.Task[Any] | None", error: BaseException) -> bool:
-        """anyio knows its own cancel by the message, which is lost when a library raises a new `CancelledError`."""
-        return (
-            self.cancel_called
-            and task is not None
-            and isinstance(error, asyncio.CancelledError)
-            and task.cancelling() <= self._earlier_cancels
-        )
+        if task is not None and self.cancel_called:
+            # anyio knows its cancel by the message, which a library may drop. The count also shows others' cancels.
+            ours = (ours or isinstance(error, asyncio.CancelledError)) and task.cancelling() <= self._earlier_cancels
+        if not ours:
+            self._raise_if_failure(task, error)
+        self.cancelled_caught = ours
+        return ours
 
     @staticmethod
     def _raise_if_failure(task: "asyncio.Task[Any] | None", error: BaseException) -> None:

@@ -6,26 +6,26 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from acpgen.rpc.transport import Inbox as Inbox
     from acpgen.rpc.transport import Transport as Transport
+    from acpgen.transports._process import ChildProcess as ChildProcess
+    from acpgen.transports._process import spawn as spawn
     from acpgen.transports._remote.remote_client import HttpStatusError as HttpStatusError
     from acpgen.transports._remote.remote_client import remote as remote
+    from acpgen.transports._standard import stdio as stdio
+    from acpgen.transports._stream import byte_stream as byte_stream
     from acpgen.transports.memory import memory_pair as memory_pair
-    from acpgen.transports.process import ChildProcess as ChildProcess
-    from acpgen.transports.process import spawn as spawn
     from acpgen.transports.runner import run_agent as run_agent
-    from acpgen.transports.standard import stdio as stdio
-    from acpgen.transports.stream import byte_stream as byte_stream
 else:
     _HOMES = {
-        "ChildProcess": "transports.process",
+        "ChildProcess": "transports._process",
         "HttpStatusError": "transports._remote.remote_client",
         "Inbox": "rpc.transport",
         "Transport": "rpc.transport",
-        "byte_stream": "transports.stream",
+        "byte_stream": "transports._stream",
         "memory_pair": "transports.memory",
         "remote": "transports._remote.remote_client",
         "run_agent": "transports.runner",
-        "spawn": "transports.process",
-        "stdio": "transports.standard",
+        "spawn": "transports._process",
+        "stdio": "transports._standard",
     }
 
     def __getattr__(name: str) -> object:

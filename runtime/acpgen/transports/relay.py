@@ -20,7 +20,7 @@ from acpgen.rpc.outbox import Batch, Outbox
 from acpgen.rpc.transport import Inbox, Transport
 from acpgen.transports.http_wire import error_response, remember
 from acpgen.transports.pacer import Pacer
-from acpgen.transports.pipes import Pipes
+from acpgen.transports._pipes import Pipes
 
 _CANCEL_GRACE = 0.5
 """How long a cancelled relay still takes to say why and to close."""

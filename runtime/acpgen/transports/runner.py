@@ -14,8 +14,8 @@ from acpgen.rpc.agent import AgentSource, serve
 from acpgen.rpc.errors import LimitError
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_from_environment, whole_tracebacks
+from acpgen.transports._standard import Stdio
 from acpgen.transports.signals import not_inherited
-from acpgen.transports.standard import Stdio
 
 _AFTER_SIGNAL = 2.0
 """How long handlers get to clean up. One that is stuck in blocking code cannot be stopped in any other way."""

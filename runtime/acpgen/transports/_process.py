@@ -15,9 +15,9 @@ from acpgen.rpc.framing import LineReader
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
 from acpgen.rpc.transport import Inbox
+from acpgen.transports._pipes import Pipes
 from acpgen.transports.descriptors import Descriptor
 from acpgen.transports.launch import ProcessTree, child_environment, resolve_command
-from acpgen.transports.pipes import Pipes
 
 if TYPE_CHECKING:
     from anyio.abc import Process, TaskGroup
@@ -175,7 +175,7 @@ class ChildProcess(Pipes):
             return
         try:
             self._on_stderr(line)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             log_failure("the stderr handler", error)
 
 

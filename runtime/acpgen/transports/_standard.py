@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from acpgen.rpc.errors import UsageError
 from acpgen.rpc.limits import Limits
-from acpgen.transports.pipes import Pipes
+from acpgen.transports._pipes import Pipes
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
