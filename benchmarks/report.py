@@ -19,6 +19,8 @@ TARGETS = {
     "start-up (ms)": {"typescript": 2},
     "stream over WebSocket": {"typescript": 2},
     "stream over HTTP": {"typescript": 2},
+    "stream over WebSocket with TLS": {"typescript": 2},
+    "stream over HTTPS": {"typescript": 2},
     "rpc over WebSocket": {"python": 2, "typescript": 1},
     "100 kB chunks over WebSocket": {"python": 1.5, "typescript": 1.5},
     "100 kB chunks over HTTP": {"python": 2},
