@@ -47,6 +47,8 @@ class Responder:
         self.connection_ended = False
         self.intercept: Callable[[Envelope], Route | None] | None = None
         """Sees each request first. It may give the route, or raise the error to answer with."""
+        self.fallback: Callable[[Envelope], Route | None] = lambda message: None
+        """May give the route for a request or notification that has none."""
 
     def route_to(self, version: int, routes: Iterable[Route], on_undecodable: OnUndecodable) -> None:
         self._version, self._on_undecodable = version, on_undecodable
@@ -58,7 +60,7 @@ class Responder:
         self._our_gates, self._peer_gates = ours, peers
 
     def notify(self, message: Envelope) -> Awaitable[object]:
-        route = self._notifications.get(message.method)
+        route = self._notifications.get(message.method) or self.fallback(message)
         if route is None:
             return _ignore(message)
         try:
@@ -96,7 +98,7 @@ class Responder:
         route = (self.intercept and self.intercept(message)) or self._requests.get(message.method)
         if message.id is None and self._version > 1:
             raise RpcError(Code.INVALID_REQUEST, "id must not be null")
-        if route is None:
+        if route is None and (route := self.fallback(message)) is None:
             raise RpcError(Code.METHOD_NOT_FOUND, "Method not found")
         method = route.method
         closed = method.gates and self._our_gates.closed(method)

@@ -1,6 +1,6 @@
 """Forwards messages between two transports as they are, with no connection in between.
 
-Each transport is wrapped in a `_Side`, which passes what it receives to the other side's outbox. `_Relay` decides when
+Each transport is wrapped in a `Side`, which passes what it receives to the other side's outbox. `_Relay` decides when
 the two are finished, and answers the client's open requests if the agent cannot.
 """
 
@@ -18,15 +18,15 @@ from acpgen.rpc.errors import Code, ConnectionClosed, LimitError, ProcessError, 
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.outbox import Batch, Outbox
 from acpgen.rpc.transport import Inbox, Transport
+from acpgen.transports._pipes import Pipes
 from acpgen.transports.http_wire import error_response, remember
 from acpgen.transports.pacer import Pacer
-from acpgen.transports._pipes import Pipes
 
 _CANCEL_GRACE = 0.5
 """How long a cancelled relay still takes to say why and to close."""
 
 
-class _Batched(Transport):
+class Batched(Transport):
     """A transport that takes only a lone message at once, so that its outbox passes on a burst in one write."""
 
     def __init__(self, transport: Transport, pacer: Pacer) -> None:
@@ -45,15 +45,15 @@ class _Batched(Transport):
         await self._transport.aclose()
 
 
-class _Side(Inbox):
+class Side(Inbox):
     """One transport, with the inbox for what its peer sends and the outbox for what its peer is sent."""
 
-    other: "_Side"
+    other: "Side"
 
     def __init__(self, transport: Transport, limits: Limits, changed: Callable[[], None]) -> None:
         self.transport, self.limits, self.changed = transport, limits, changed
         self._pacer = Pacer()
-        self.outbox = Outbox(_Batched(transport, self._pacer), limits, current_backend())
+        self.outbox = Outbox(Batched(transport, self._pacer), limits, current_backend())
         self.open_requests: dict[RequestId, None] = {}
         """The peer's requests that have no response yet."""
         self.opened = False
@@ -167,8 +167,8 @@ class _Relay:
     def __init__(self, client: Transport, agent: Transport, limits: Limits, farewell: str | None) -> None:
         self._limits, self._farewell = limits, farewell
         self._changed = current_backend().condition()
-        self._client = _Side(client, limits, self._changed.notify_all)
-        self._agent = _Side(agent, limits, self._changed.notify_all)
+        self._client = Side(client, limits, self._changed.notify_all)
+        self._agent = Side(agent, limits, self._changed.notify_all)
         self._client.other, self._agent.other = self._agent, self._client
         self._unclosed = [self._agent, self._client]
 
@@ -234,7 +234,7 @@ class _Relay:
                 await client.outbox.flush()
         await self._close(client, cause)
 
-    async def _close(self, side: _Side, cause: Exception | None) -> None:
+    async def _close(self, side: Side, cause: Exception | None) -> None:
         if side in self._unclosed:
             self._unclosed.remove(side)
             await side.close(cause)

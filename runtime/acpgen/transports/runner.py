@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from types import FrameType
 from typing import Literal
@@ -67,6 +68,11 @@ def run_agent(
     `await serve(stdio(), ...)`. A handler's traceback goes to standard error, and `ACPGEN_LOG=debug` adds every
     message.
     """
+    run_on_stdio(lambda transport: serve(transport, *agents, limits=limits, strict=strict), backend)
+
+
+def run_on_stdio(work: Callable[[Stdio], Awaitable[object]], backend: Literal["asyncio", "trio"]) -> None:
+    """Run `work` on standard input and output as the main program, with the signals and logging of `run_agent`."""
     deadline = _Deadline()
     transport = _MainStdio(deadline)
     log_from_environment()
@@ -89,7 +95,7 @@ def run_agent(
             if threading.current_thread() is threading.main_thread():
                 for number in _SIGNALS:
                     restore.callback(signal.signal, number, signal.signal(number, stop))
-            await serve(transport, *agents, limits=limits, strict=strict)
+            await work(transport)
 
     try:
         with not_inherited(*_SIGNALS):

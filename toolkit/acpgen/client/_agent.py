@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from acpgen import v2
+from acpgen._shared.dialer import Dialer
 from acpgen._shared.paths import StrPath
 from acpgen.client._connection import AgentBase
-from acpgen.client._dialer import Dialer
 from acpgen.client._requests import Requests
 from acpgen.client._session import Session
 from acpgen.client._sessions import McpServer, Sessions, session_setup

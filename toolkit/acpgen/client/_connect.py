@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from acpgen import v2
+from acpgen._shared.dialer import Target, dialer_for
 from acpgen._shared.paths import StrPath
 from acpgen._shared.values import as_list
 from acpgen.client._agent import AgentConnection
-from acpgen.client._dialer import Target, dialer_for
 from acpgen.client._permissions import Policy, refuse_all
 from acpgen.client._session import Session
 from acpgen.client._settings import Elicitor, Handlers, Settings

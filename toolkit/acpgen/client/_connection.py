@@ -8,9 +8,9 @@ import anyio
 
 from acpgen import v2
 from acpgen._shared.agent_link import AgentLink, V2Link, ask_for_every_update, find_method
+from acpgen._shared.dialer import Dialer
 from acpgen._shared.paths import StrPath, absolute
 from acpgen.client._calls import call, call_unless_missing, explained, optional_method
-from acpgen.client._dialer import Dialer
 from acpgen.client._sessions import Sessions
 from acpgen.client._settings import Settings
 from acpgen.client._sign_in import Approver, runs_a_command, sign_in_at_terminal

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import anyio
 
 from acpgen import v2
-from acpgen.client._dialer import Launch
+from acpgen._shared.dialer import Launch
 from acpgen.rpc.errors import ProcessError, UsageError, printable
 
 

@@ -45,9 +45,9 @@ class Dialer:
 
 
 class _InProcess(Dialer):
-    def __init__(self, agents: Sequence[Any], limits: Limits | None, strict: bool) -> None:
+    def __init__(self, agents: Sequence[Any], limits: Limits | None, strict: bool, caller: str | None) -> None:
         self.launch, self.remote = None, False
-        self._agents, self._limits, self._strict = agents, limits, strict
+        self._agents, self._limits, self._strict, self._caller = agents, limits, strict, caller
         self._serving: list[anyio.Event] = []
         self._error: Exception | None = None
 
@@ -58,7 +58,7 @@ class _InProcess(Dialer):
         async def host() -> None:
             try:
                 with suppress(ConnectionClosed, LimitError):  # The client's own end reports both.
-                    await serve(theirs, *self._agents, limits=self._limits, strict=self._strict)
+                    await serve(theirs, *self._agents, limits=self._limits, strict=self._strict, caller=self._caller)
             except Exception as error:
                 self._error = error
                 await theirs.aclose()
@@ -87,7 +87,9 @@ def dialer_for(
     headers: Mapping[str, str] | None,
     limits: Limits | None,
     strict: bool,
+    caller: str | None = None,
 ) -> Dialer:
+    """`caller` is whom an agent in this process takes the client for."""
     is_url = isinstance(target, str) and target.lower().startswith(("http://", "https://", "ws://", "wss://"))
     argv = None if is_url else _words(target)
     if ((token or headers) and not is_url) or (argv is None and (cwd or env or inherit_env or stderr)):
@@ -102,7 +104,7 @@ def dialer_for(
         return Dialer(transports.remote(target, token=token, headers=headers), remote=True)
     if isinstance(target, Transport):
         return Dialer(target, remote=target.remote)
-    return _InProcess(target if isinstance(target, Sequence) else [target], limits, strict)
+    return _InProcess(target if isinstance(target, Sequence) else [target], limits, strict, caller)
 
 
 def _words(target: Target) -> list[str] | None:
