@@ -42,6 +42,7 @@ async def test_a_v1_turn_that_stops_with_error_fails_and_the_session_goes_on():
     [
         ({"inputTokens": 12, "outputTokens": 3, "totalTokens": 20, "thoughtTokens": 5}, (20, 12, 3, 5)),
         ({"inputTokens": 12.0, "outputTokens": 3, "thoughtTokens": None, "cost": "?"}, (15, 12, 3, None)),
+        ({"input_tokens": 1, "output_tokens": 2}, (3, 1, 2, None)),
         ({}, None),
         ("many", None),
     ],
@@ -257,8 +258,9 @@ async def test_a_fragment_gets_no_invented_line_numbers(hello, old, line, header
 
 async def test_what_v1_does_not_list_still_arrives():
     async with wired(1) as (wire, session):
-        running = await wire.begin(session)
-        await wire.update("user_message_chunk", content=text("go"))
+        running = await wire.begin(session, ["g", "o"])
+        await wire.update("user_message_chunk", content=text("g"))
+        await wire.update("user_message_chunk", content=text("g\n\no"))
         await wire.update("agent_message_chunk", content={"type": "_chart", "points": [1]})
         await wire.tool("t", locations=[{"path": "/f", "line": 0}])
         await wire.update("_acme", x=1)
@@ -266,7 +268,7 @@ async def test_what_v1_does_not_list_still_arrives():
         turn = await running.end()
     assert (turn.stop_reason, turn.messages[0].content[0].extra) == ("end_turn", {"points": [1]})
     assert turn.tool_calls[0].locations == [v2.ToolCallLocation(path="/f")]
-    assert [message.text for message in session.view.messages if message.role == "user"] == ["go"]
+    assert [message.text for message in session.view.messages if message.role == "user"] == ["g\no"]
     assert [each.session_update for each in session.view.other_updates] == ["_acme"]
 
 
@@ -304,3 +306,19 @@ async def test_gemini_gets_a_file_beside_an_image_as_plain_text(peer, kind, tmp_
         running = await wire.begin(session, [tmp_path / "a.png", tmp_path / "a.txt"])
         await running.end()
     assert [block["type"] for block in running.request["params"]["prompt"]] == ["image", kind]
+
+
+async def test_usage_that_is_only_in_meta_is_found():
+    async with wired(1) as (wire, session):
+        quota = {"token_count": {"input_tokens": 8, "output_tokens": 9}}
+        assert (await (await wire.begin(session)).end(_meta={"quota": quota})).usage.total_tokens == 17
+
+
+async def test_opencodes_last_chunks_belong_to_the_turn_although_they_follow_its_result():
+    async with wired(1, {"agentInfo": {"name": "OpenCode", "version": "1"}}) as (wire, session):
+        turn = wire.soon(session.prompt, "go")
+        request = await wire.expect("session/prompt")
+        await wire.say("SYST")
+        await wire.reply(request, stopReason="end_turn")
+        await wire.say("EM")
+        assert (await turn()).text == "SYSTEM"

@@ -1,3 +1,4 @@
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -97,3 +98,22 @@ async def test_the_view_shows_output_while_the_command_runs_and_keeps_only_its_e
             while not shown.text.endswith("\n100000\n"):
                 await anyio.sleep(0.01)
         assert (shown.exit_status, len(shown.text) <= 200) == (None, True)
+
+
+async def test_the_view_keeps_only_the_end_of_output_that_trickles(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    async with wired(1, terminals=Terminals(max_output_bytes=10)) as (wire, session):
+        with open(os.open(pipe, os.O_RDWR), "wb", buffering=0) as feed, anyio.fail_after(20):
+            shown = session.view.terminals[await start(wire, f"cat {pipe}")]
+            for letter in "abc":
+                feed.write(letter.encode() * 9)
+                while not shown.text.endswith(letter):
+                    await anyio.sleep(0.01)
+        assert shown.text == "b" + "c" * 9
+
+
+async def test_a_terminal_belongs_to_its_session():
+    async with wired(1, terminals=True) as (wire, _):
+        await wire.update("subagent_update", sessionId="child")
+        answer = await wire.call("terminal/output", sessionId="child", terminalId=await start(wire, "true"))
+        assert answer["error"]["code"] == -32002

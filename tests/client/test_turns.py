@@ -180,6 +180,7 @@ async def test_permissions_follow_the_policy(protocol, options, allowed):
     [
         ({"permissions": lambda asked: 1 / 0}, ZeroDivisionError),
         ({"permissions": lambda asked: "yes"}, UsageError),
+        ({"permissions": lambda asked: sys.exit(2)}, SystemExit),
         ({"on_update": lambda _, update: isinstance(update, v2.ToolCallUpdate) and 1 / 0}, ZeroDivisionError),
     ],
 )
@@ -333,6 +334,8 @@ async def test_a_terminal_sign_in_runs_the_command_and_reconnects(protocol, tmp_
     async with connect([sys.executable, program], protocol=protocol) as agent:
         with pytest.raises(SignInRequired):
             await agent.new_session()
+        with pytest.raises(UsageError, match="approve= or a terminal: KEY=open"):
+            await agent.login("tty")
         await agent.login("tty", approve=lambda command: command.env == {"KEY": "open"})
         assert (await (await agent.new_session()).prompt("go")).text == "open"
 

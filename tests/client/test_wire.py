@@ -1,11 +1,22 @@
 """The client against orders and shapes that other agents send."""
 
+from contextlib import suppress
+
 import anyio
 import pytest
 
 from acpgen import v1, v2
 from acpgen.client import SignInRequired, patch_text
-from acpgen.rpc import CapabilityError, ConnectionClosed, LimitError, Limits, Notification, ProtocolError, Request
+from acpgen.rpc import (
+    CapabilityError,
+    ConnectionClosed,
+    LimitError,
+    Limits,
+    Notification,
+    ProtocolError,
+    Request,
+    UsageError,
+)
 from tests.client.wire import greeted, text, wired
 
 pytestmark = pytest.mark.anyio
@@ -110,12 +121,14 @@ async def test_updates_before_the_session_is_named_are_kept(version):
         assert session.subagents["child"].view.messages[0].text == "early late"
 
 
-async def test_updates_for_unknown_sessions_are_bounded():
-    async with greeted(2, limits=Limits(max_backlog=10)) as (wire, agent):
+@pytest.mark.parametrize("limits", [Limits(max_backlog=10), Limits(max_backlog_bytes=1000)])
+async def test_updates_for_unknown_sessions_are_bounded(limits):
+    async with greeted(2, limits=limits) as (wire, agent):
         opening = wire.soon(agent.new_session)
         await wire.expect("session/new")
-        for _ in range(11):
-            await wire.say("x", session="stranger")
+        with suppress(ConnectionClosed):
+            for _ in range(11):
+                await wire.say("x", session="stranger")
         with pytest.raises(ConnectionClosed, match="max_backlog"):
             await opening()
 
@@ -148,6 +161,7 @@ async def test_a_v2_cancel_spares_background_permissions_until_they_are_withdraw
         await session.cancel()
         await wire.expect("session/cancel")
         assert await wire.expect() == {"jsonrpc": "2.0", "id": "front", "result": CANCELLED}
+        assert (await wire.call("session/request_permission", title="late", options=OPTIONS))["result"] == CANCELLED
         await wire.settle()
         await wire.send(method="$/cancel_request", params={"requestId": "back"})
         assert await wire.expect() == {"jsonrpc": "2.0", "id": "back", "result": CANCELLED}
@@ -361,3 +375,25 @@ async def test_elicitation_extensions_and_auth_status_reach_the_user(version):
         answer = await wire.call("elicitation/create", mode="form", message="Who?", requestedSchema=form)
         assert answer["result"] == {"action": "accept", "content": {"name": "Who?"}}
         assert (heard[0], session.agent.last_auth_status.state) == ({"n": 1}, "unauthenticated")
+
+
+async def test_an_agent_cannot_give_an_open_sessions_id_to_another():
+    async with wired(2) as (wire, session):
+        await wire.update("subagent_update", sessionId="s")
+        opening = wire.soon(session.agent.new_session)
+        await wire.reply(await wire.expect("session/new"), sessionId="s")
+        with pytest.raises(ProtocolError, match="one that is open"):
+            await opening()
+        assert session.subagents == {}
+
+
+async def test_no_sign_in_command_runs_for_an_agent_that_was_not_started_here(tmp_path):
+    chosen = {"terminal-auth": {"command": "touch", "args": [str(tmp_path / "ran")]}}
+    methods = [{"id": "meta", "name": "M", "_meta": chosen}, {"id": "tty", "name": "T", "type": "terminal"}]
+    async with greeted(1, {"authMethods": methods}) as (wire, agent):
+        with pytest.raises(UsageError, match="connect must be given one"):
+            await agent.login("tty", approve=lambda command: True)
+        done = wire.soon(agent.login, "meta", approve=lambda command: True)
+        await wire.reply(await wire.expect("authenticate"))
+        await done()
+    assert not (tmp_path / "ran").exists()

@@ -19,6 +19,8 @@ ECHOES_THE_VERSION = Habit("the official Python and Rust examples", "answers in 
 LOGS_TO_STDOUT = Habit("some agents", "writes JSON log lines, with an `id`, among its messages")
 ERROR_STOP_REASON = Habit("some v1 agents", "ends a failed v1 turn with the stop reason `error`")
 TURN_USAGE = Habit("Claude, Codex, Gemini", "adds the unstable `usage` to the end of a turn")
+USAGE_IN_META = Habit("earlier Gemini", 'gives the tokens of a turn only as `_meta["quota"]["token_count"]`')
+TEXT_AFTER_THE_END = Habit("OpenCode", "sends a turn's last chunks after its result", only=("OpenCode", "opencode"))
 MODELS = Habit("Gemini", "lists `models` beside `modes`, and takes `session/set_model`")
 TERMINAL_IN_META = Habit("Claude, Codex", "reports a command's output and exit in the `_meta` of its tool call")
 TERMINAL_OUTPUT_IS_WHOLE = Habit(

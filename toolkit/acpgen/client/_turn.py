@@ -14,6 +14,7 @@ from acpgen._shared.values import new_id
 from acpgen._shared.view import Changes
 from acpgen.rpc import codec
 from acpgen.rpc.errors import UsageError
+from acpgen.rpc.selectors import select
 
 
 class _PydanticModel(Protocol):
@@ -79,7 +80,7 @@ def finished_turn(ending: v2.IdleStateUpdate, changes: Changes, subagents: Mappi
         tool_calls=_tool_calls(changes),
         messages=messages,
         subagent_tool_calls={child: calls for child, each in subagents.items() if (calls := _tool_calls(each))},
-        usage=_usage(getattr(ending, "usage", None) or ending.extra.get("usage")),
+        usage=_usage(ending),
         meta=ending.meta,
     )
 
@@ -88,12 +89,15 @@ def _tool_calls(changes: Changes) -> list[ToolCall]:
     return [record.snapshot() for record in changes if type(record) is ToolCall]
 
 
-def _usage(given: Any) -> TokenUsage | None:
+def _usage(ending: v2.IdleStateUpdate) -> TokenUsage | None:
     """Each count that is a whole number is used, and a missing total is the sum of input and output."""
+    given = getattr(ending, "usage", None) or ending.extra.get("usage")
+    if not given and ending.meta:  # USAGE_IN_META
+        given = next(iter(select("quota/token_count", ending.meta)), None)
     wire = given if given is None or type(given) is dict else codec.to_wire(given)
     if not isinstance(wire, dict):
         return None
-    counts = {name: int(count) for name, count in wire.items() if type(count) in (int, float)}
+    counts = {wire_name(name): int(count) for name, count in wire.items() if type(count) in (int, float)}
     if not counts.keys() & {"totalTokens", "inputTokens", "outputTokens"}:
         return None
     counts.setdefault("totalTokens", counts.setdefault("inputTokens", 0) + counts.setdefault("outputTokens", 0))

@@ -9,6 +9,7 @@ import anyio
 from msgspec.structs import replace
 
 from acpgen import v1, v2
+from acpgen._shared import habits
 from acpgen._shared.agent_link import AgentLink, ClientSide, ask_for_every_update, fork_method, request_block
 from acpgen._shared.v1_adapter.agent_options import SET_MODEL
 from acpgen._shared.v1_adapter.agent_session import V1Session, new_message_id
@@ -242,6 +243,8 @@ class V1Link(AgentLink, v1.Client):
                 ending = v2.IdleStateUpdate(stop_reason="cancelled")
             else:
                 ending = self._ending(await self.connection.call_undecoded(v1.methods.SESSION_PROMPT, request))
+                if self._context.agent_name in habits.TEXT_AFTER_THE_END.only:
+                    await _until_quiet(session)
         except RemoteError as error:
             failure = v2.Error(code=error.code, message=error.message, data=error.data)
             ending = v2.IdleStateUpdate(stop_reason="error", error=failure)
@@ -290,6 +293,7 @@ class V1Link(AgentLink, v1.Client):
     async def session_update(self, params: v1.SessionNotification) -> None:
         session_id = params.session_id
         session = self._sessions.get(session_id) or self._session(session_id)
+        session.heard = True
         try:
             if (chunk := session.chunk(params.update)) is not None:
                 if (waiting := self._client.receive(session_id, chunk)) is not None:
@@ -339,6 +343,15 @@ class V1Link(AgentLink, v1.Client):
 class _Quiet(AgentContext):
     def left_out(self, what: str) -> None:
         pass
+
+
+async def _until_quiet(session: V1Session) -> None:
+    """Wait for a tenth of a second with no update, but no more than three seconds."""
+    for _ in range(30):
+        session.heard = False
+        await anyio.sleep(0.1)
+        if not session.heard:
+            return
 
 
 def _counterpart(method: Method[Any]) -> Any:

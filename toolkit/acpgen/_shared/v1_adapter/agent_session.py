@@ -33,6 +33,8 @@ class V1Session:
         """What the running turn was started with."""
         self.cancelled = False
         """Whether the client has cancelled the running turn."""
+        self.heard = False
+        """Set by each update, for whoever wants to know if more have come."""
         self.asking: set[Cancellable] = set()
         """The open permission requests of this session and its subagents."""
         self._context = context
@@ -75,7 +77,10 @@ class V1Session:
 
     def _repeats_the_prompt(self, update: Any) -> bool:
         """REPEATS_THE_PROMPT: the client has had the prompt from us already."""
-        return type(update) is v1.UserMessageChunk and update.content in (self.prompt or ())
+        if type(update) is not v1.UserMessageChunk or self.prompt is None:
+            return False
+        words = "".join("".join(getattr(block, "text", "").split()) for block in self.prompt)
+        return update.content in self.prompt or "".join(getattr(update.content, "text", "-").split()) == words
 
     def updates(self, update: v1.SessionUpdate) -> Sequence[v2.SessionUpdate]:
         """The updates that stand for one for which `chunk` gave None."""
