@@ -63,7 +63,7 @@ def explained(path: str) -> Iterator[None]:
 @contextmanager
 def _parent(path: Path, *, create: bool = False) -> Iterator[tuple[int | None, str]]:
     """A resolved path's folder and its name there. The way down follows no link, so one swapped in leads nowhere."""
-    if not _HAS_DIR_FD:
+    if sys.platform == "win32" or not _HAS_DIR_FD:
         if create:
             path.parent.mkdir(parents=True, exist_ok=True)
         yield None, str(path)

@@ -132,17 +132,18 @@ class Message(Record):
     def parts(self, start: int) -> list["Message"]:
         """Copies of the message from one block on: one for each stretch between tool calls."""
         if not self._blocks:
-            whole = self.snapshot()
-            whole._blocks, whole._continued, whole._resumed = [], [], []
-            whole._text, whole._chunks = [text] if (text := self._last_text()) else [], []
-            return [whole]
-        blocks, parts = self.content, []
-        for first, end in pairwise([start, *(at for at in self._resumed if at > start), len(blocks)]):
-            part = self.snapshot()
-            part._blocks, part._resumed, part._text, part._chunks = [*blocks[first:end]], [], [], []
-            part._continued = [at - first for at in self._continued if first < at < end]
-            parts.append(part)
-        return parts
+            return [self.snapshot().hold([], [], self._last_text())]
+        blocks = self.content
+        return [
+            self.snapshot().hold([*blocks[first:end]], [at - first for at in self._continued if first < at < end])
+            for first, end in pairwise([start, *(at for at in self._resumed if at > start), len(blocks)])
+        ]
+
+    def hold(self, blocks: list[v2.ContentBlock], continued: list[int], text: str = "") -> Self:
+        """Replace all of its content by some blocks, and plain text after them."""
+        self._blocks, self._continued, self._resumed = blocks, continued, []
+        self._text, self._chunks = [text] if text else [], []
+        return self
 
     def end_block(self, *, resumed: bool = False) -> int:
         """Make later text start a block of its own, and return that block's position."""
@@ -157,7 +158,7 @@ class Message(Record):
         if name != "content":
             return super().put(name, value)
         with _joining:
-            self._blocks, self._continued, self._resumed, self._text, self._chunks = [*(value or ())], [], [], [], []
+            self.hold([*(value or ())], [])
         return None
 
     def append(self, field: str, value: Any) -> None:
@@ -170,14 +171,13 @@ class Message(Record):
             self.end_block()
         if streamed and self._blocks and not self._chunks and not self._text:
             self._continued.append(len(self._blocks))
-        return self.add_text(value.text) if plain else self._blocks.append(value)
+        return self.open_chunks().append(value.text) if plain else self._blocks.append(value)
 
-    def add_text(self, text: str) -> None:
-        """Add a chunk of plain text after another."""
-        chunks = self._chunks
-        chunks.append(text)
-        if len(chunks) >= JOIN_AT:
+    def open_chunks(self) -> list[str]:
+        """The list to append up to `JOIN_AT` chunks of plain text to, after one that came through `append`."""
+        if len(self._chunks) >= JOIN_AT:
             self._join_chunks()
+        return self._chunks
 
     def _last_text(self) -> str:
         """The plain text that follows the blocks."""

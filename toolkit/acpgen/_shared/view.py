@@ -10,7 +10,7 @@ from acpgen import v2
 from acpgen._shared import view_format
 from acpgen._shared.content import BESIDES_TEXT, NOTHING_BESIDES, is_plain_text, text_of
 from acpgen._shared.plain_json import PlainJson
-from acpgen._shared.records import Compaction, Info, Message, Record, Subagent, Terminal, ToolCall, Usage
+from acpgen._shared.records import JOIN_AT, Compaction, Info, Message, Record, Subagent, Terminal, ToolCall, Usage
 from acpgen.conversions import adopt
 from acpgen.v2 import TextContent
 from acpgen.v2.state import EFFECTS, Effect
@@ -61,7 +61,8 @@ class View(PlainJson):
         """The messages that have been written to since the last tool call or prompt."""
         # If the last update was a chunk of plain text: its class and its message. See `extend`.
         self._open_type: Any = None
-        self._open: Message
+        self._open_id = ""
+        self._open_chunks: list[str] = []
 
     @property
     def state(self) -> v2.StateUpdate:
@@ -124,10 +125,10 @@ class View(PlainJson):
 
     def extend(self, chunk: Any) -> bool:
         """Take in an update if it is plain text that follows other plain text, as most are. If not, use `apply`."""
-        if type(chunk) is self._open_type and chunk.message_id == self._open.message_id:
-            block = chunk.content
-            if type(block) is TextContent and BESIDES_TEXT(block) == NOTHING_BESIDES:
-                self._open.add_text(block.text)
+        if type(chunk) is self._open_type and chunk.message_id == self._open_id:
+            block, chunks = chunk.content, self._open_chunks
+            if type(block) is TextContent and BESIDES_TEXT(block) == NOTHING_BESIDES and len(chunks) < JOIN_AT:
+                chunks.append(block.text)
                 return True
         return False
 
@@ -160,7 +161,7 @@ class View(PlainJson):
             elif action == "append":
                 record.append(field[0], value)
                 if type(record) is Message and record.role != "user" and is_plain_text(value):
-                    self._open_type, self._open = type(message), record
+                    self._open_type, self._open_id, self._open_chunks = type(message), key, record.open_chunks()
             else:
                 record.put(field[0], value if action == "replace" else None)
 

@@ -64,7 +64,7 @@ class SessionState:
         self.has_history = True
         self._settings, self._listener, self._on_subagent = settings, settings.on_update, on_subagent
         self._queue: list[Run] = []
-        self._run: Run | None = None
+        self.running: Run | None = None
         """The run whose prompt has been sent."""
         self._backlog: Backlog | None = None
         """While a turn is streamed, where its updates go."""
@@ -82,7 +82,7 @@ class SessionState:
     def add_child(self, child: "SessionState") -> None:
         self.children[child.id] = child
         child.view.apply(v2.UnknownStateUpdate())
-        if (run := self.root._run) is not None:
+        if (run := self.root.running) is not None:
             child.view.track(run.subagent_changes.setdefault(child.id, {}))
 
     # Updates
@@ -102,7 +102,7 @@ class SessionState:
             await waiting
 
     def _receive_special(self, update: v2.SessionUpdate) -> Awaitable[None] | None:
-        view, run = self.view, self._run
+        view, run = self.view, self.running
         if isinstance(update, v2.AgentMessage | v2.AgentThought):
             parts = view.as_chunks(update) if self._listener or self._backlog else ()
             view.apply(update)
@@ -135,7 +135,7 @@ class SessionState:
         self.view.apply(ending)
         if (waiting := self._tell(ending)) is not None:
             await waiting
-        if run is self._run:
+        if run is self.running:
             self._end_work(run, ending)
 
     async def _pass_on(self, *updates: v2.SessionUpdate) -> None:
@@ -174,7 +174,7 @@ class SessionState:
 
     def fail(self, what: str, error: BaseException) -> None:
         """A fault in the user's callback comes out of the turn that it happened in."""
-        if (run := self.root._run) is not None:
+        if (run := self.root.running) is not None:
             self.root.abandon(run, error)
         else:
             log_failure(what, error)
@@ -187,7 +187,7 @@ class SessionState:
         An agent withdraws its own requests at a cancel, but one written for an earlier draft of v2 waits for answers.
         Requests of subagents and of background work are not the turn's, and stay open.
         """
-        if (run := self._run) is None or _in_background(self._background(), call, terminal_id):
+        if (run := self.running) is None or _in_background(self._background(), call, terminal_id):
             return True
         if not run.cancelled:
             self._asking.add(block)
@@ -299,7 +299,7 @@ class SessionState:
         finally:
             if run.sent:
                 self._track(None)
-                self._run = self._backlog = None
+                self.running = self._backlog = None
                 self._asking.clear()
             run.done = True
             self._queue.remove(run)
@@ -320,7 +320,7 @@ class SessionState:
             return run.work_so_far(CANCELLED)
         if error := run.link.connection.error:
             raise copy(error)
-        run.sent, self._run, self._backlog, self.interrupted = True, run, run.backlog, None
+        run.sent, self.running, self._backlog, self.interrupted = True, run, run.backlog, None
         self._track(run)
         try:
             return await run.exchange(self.id, {each.id: each.view for each in self.family()}, self._keyed)
