@@ -12,6 +12,7 @@ from acpgen import v1
 from acpgen.rpc import Limits, after_response
 from acpgen.rpc.backend import current_backend
 from acpgen.rpc.cancellation import Cancellable, UserCodeError
+from acpgen.transports import memory_pair
 from tests.support import NEW_SESSION, Plain, chunk, connected, notification, prompt, raw_agent, raw_client, request
 
 pytestmark = pytest.mark.anyio
@@ -329,3 +330,21 @@ async def test_a_connection_can_be_used_from_a_loop_callback():
         await ran.wait()
         loop.call_soon(agent.connection.close)
         await agent.connection.wait_closed()
+
+
+def test_the_end_of_asyncio_run_waits_for_a_task_that_has_not_started():
+    steps = []
+
+    async def work():
+        try:
+            await asyncio.Future()
+        finally:
+            steps.append("cleaned")
+
+    async def main():
+        agent = await v1.connect(memory_pair()[0])
+        # This runs in the loop's last pass, so the task is cancelled before its first step.
+        asyncio.get_running_loop().call_soon(agent.connection.start_soon, work)
+
+    asyncio.run(main())
+    assert steps == ["cleaned"]

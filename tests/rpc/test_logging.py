@@ -5,7 +5,7 @@ import logging
 from itertools import count
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from acpgen.rpc.masking import masked_message
@@ -93,6 +93,7 @@ def test_what_is_no_credential_stays():
 
 
 @given(st.binary(max_size=40) | st.text(max_size=40).map(lambda text: json.dumps({text: text}).encode()))
+@example(rb'"\ud800"')
 def test_any_input_gives_one_line_that_can_be_written(data):
     line = masked_message(data)
     assert not set(line.encode()) & set(range(0x20))

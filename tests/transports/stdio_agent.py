@@ -31,7 +31,7 @@ class Agent(v1.Agent):
 
     async def on_close(self):
         if self.saves:
-            await anyio.sleep(2.2)  # Longer than cancelled handlers get.
+            await anyio.sleep(0.3)  # Longer than cancelled handlers get.
             print("saved")
 
     async def say(self, text):

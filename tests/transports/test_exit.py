@@ -1,4 +1,4 @@
-"""A connection that its program forgot."""
+"""What a program leaves behind when it exits or forks."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ import pytest
 @pytest.mark.parametrize(
     ("runner", "expected"), [("asyncio.run", ["cleaned up", "on_close"]), ("trio.run", ["on_close"]), ("bare", [])]
 )
-def test_it_leaves_no_process(runner, expected):
+def test_a_forgotten_connection_leaves_no_process(runner, expected):
     program = Path(__file__).with_name("forgetful_client.py")
     done = subprocess.run([sys.executable, program, runner], capture_output=True, text=True, check=True)
     pid, *said = done.stdout.splitlines()
@@ -19,3 +19,28 @@ def test_it_leaves_no_process(runner, expected):
         os.kill(int(pid), 0)
     assert said == expected
     assert done.stderr == ""
+
+
+def test_a_forked_child_does_not_pass_its_signals_to_the_parents_loop():
+    program = """
+import asyncio, os, signal
+from acpgen.transports.signals import not_inherited
+
+async def main():
+    heard, loop = asyncio.Queue(), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGUSR1):
+        loop.add_signal_handler(number, heard.put_nowait, number.name)
+    if not (pid := os.fork()):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        finally:
+            os._exit(0)
+    os.waitpid(pid, 0)
+    signal.raise_signal(signal.SIGUSR1)
+    print(await heard.get())
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with not_inherited(signal.SIGINT):
+    asyncio.run(main())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "SIGUSR1\n"

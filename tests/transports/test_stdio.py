@@ -113,7 +113,7 @@ def test_the_grace_is_bounded(command, work):
 
 
 def test_on_close_gets_its_whole_grace(command):
-    assert "saved" in converse(command, lines(HELLO, prompt("save")))[1]
+    assert "saved" in converse([*command, '{"cancel_grace": 0.05}'], lines(HELLO, prompt("save")))[1]
 
 
 def test_end_of_input_is_seen_behind_a_full_queue(command):

@@ -65,7 +65,8 @@ def masked_message(message: bytes) -> str:
         value = json.loads(message)
         if isinstance(value, dict) and value.get("method") in _SIGN_IN and "params" in value:
             value["params"] = _hidden(value["params"], "methodId")
-        return printable(json.dumps(_masked(value), ensure_ascii=False, separators=(",", ":")))
+        line = json.dumps(_masked(value), ensure_ascii=False, separators=(",", ":"))
+        return printable(line.encode(errors="backslashreplace").decode())  # JSON can hold half a surrogate pair.
     except (ValueError, RecursionError):
         text = message[: 2 * _LONGEST].decode(errors="replace")
         if found := _secret_member(text):
