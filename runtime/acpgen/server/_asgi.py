@@ -1,6 +1,6 @@
 """Request bodies, responses and WebSockets as ASGI messages."""
 
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
 from contextlib import suppress
 from typing import Any
 
@@ -122,7 +122,7 @@ class AsgiSocket(Socket):
                 return
         raise ConnectionClosed(f"the peer's WebSocket has closed (code {int(message.get('code', 1005))})")
 
-    async def send(self, frames: Sequence[bytes]) -> None:
+    async def send(self, frames: Iterable[bytes]) -> None:
         await self._send_all(*[{"type": "websocket.send", "text": each.decode(errors="replace")} for each in frames])
 
     async def close(self, code: int, reason: str) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -43,7 +43,7 @@ class Socket(ABC):
         """Pass on incoming messages until `deliver` has no room. It may be called from an event loop callback."""
 
     @abstractmethod
-    async def send(self, frames: Sequence[bytes]) -> None:
+    async def send(self, frames: Iterable[bytes]) -> None:
         """Send each as a text frame."""
 
     def try_send(self, frame: bytes) -> bool:
@@ -107,7 +107,7 @@ class SocketLink(Link):
         self._note_activity(messages[0])
         self.blocked_since = self.last_active
         with anyio.CancelScope() as self._writing:
-            await self._socket.send([message + _NEWLINE for message in messages])
+            await self._socket.send(message + _NEWLINE for message in messages)
         self.blocked_since = math.inf
         self.check_open()
         if self._in_burst:

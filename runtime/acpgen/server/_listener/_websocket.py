@@ -1,7 +1,7 @@
 """WebSocket on one socket, after an HTTP/1.1 request that asked for it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import partial
 from http.client import responses
 
@@ -20,6 +20,9 @@ from acpgen.server._socket_link import Deliver, Socket
 
 _MAX_UNREAD_PONGS = 1000
 """Pongs are written without waiting, so a peer that pings and never reads would fill memory with them."""
+
+_LARGE_FRAME = 32 * 1024
+"""Above this size, writing a frame by itself costs less than copying it into a batch."""
 
 _HANDSHAKE_HEADERS = ("connection", "upgrade", "sec-websocket-key", "sec-websocket-version")
 
@@ -123,12 +126,14 @@ class _WebSocket(Socket):
         self._flush()
         return True
 
-    async def send(self, frames: Sequence[bytes]) -> None:
+    async def send(self, frames: Iterable[bytes]) -> None:
         await self._wire.drain()
         if self._protocol.state is not State.OPEN:
             raise ConnectionClosed("the peer's WebSocket has closed")
         for frame in frames:
             self._protocol.send_text(frame)
+            if len(frame) > _LARGE_FRAME:
+                self._flush()
         self._flush()
 
     def ping(self) -> None:
