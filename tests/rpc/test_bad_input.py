@@ -28,7 +28,7 @@ from tests.support import (
 pytestmark = pytest.mark.anyio
 
 NEW = b'"method":"session/new","params":{"cwd":"/w","mcpServers":[]}'
-DEEP = b"[" * 100_000 + b"]" * 100_000
+DEEP = b"[" * 1_000_000 + b"]" * 1_000_000  # Python 3.14 can go as deep as its stack allows.
 
 
 def new_session_with(members):
