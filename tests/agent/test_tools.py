@@ -227,7 +227,7 @@ async def test_v1_gets_all_of_a_long_output_without_a_resend_for_each_line():
 async def test_files_are_the_clients_where_v1_offers_them(version):
     async def copy(turn):
         if turn.can("read_file") and turn.can("write_file"):
-            await turn.write_file("b", await turn.read_file("a", line=2, limit=1))
+            await turn.write_file("b", await turn.read_file("a", line=2, limit=1, meta={"k": 1}))
         else:
             for attempt in (turn.read_file("a"), turn.write_file("b", "")):
                 with pytest.raises(CapabilityError):
@@ -240,7 +240,7 @@ async def test_files_are_the_clients_where_v1_offers_them(version):
         wire.answers = {"fs/read_text_file": lambda params: {"content": "é"}, "fs/write_text_file": lambda params: {}}
         await wire.turn("go")
     assert wire.requests("fs/read_text_file") == [
-        {"sessionId": wire.session, "path": "/project/a", "line": 2, "limit": 1}
+        {"sessionId": wire.session, "path": "/project/a", "line": 2, "limit": 1, "_meta": {"k": 1}}
     ]
     assert wire.requests("fs/write_text_file") == [{"sessionId": wire.session, "path": "/project/b", "content": "é"}]
 

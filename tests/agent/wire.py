@@ -152,8 +152,12 @@ class Wire:
         if self.version == 1:
             return result["stopReason"]
         since = next(index for index, message in enumerate(self.log) if message.get("result") is result)
-        idle = await self.until(lambda m: m.get("params", {}).get("update", {}).get("state") == "idle", since)
+        idle = await self.until(self._is_idle, since)
         return idle["params"]["update"].get("error") or idle["params"]["update"]["stopReason"]
+
+    def _is_idle(self, message):
+        params = message.get("params", {})
+        return params.get("sessionId") == self.session and params.get("update", {}).get("state") == "idle"
 
     async def turn(self, words, expect="end_turn", **params):
         """The updates of a whole turn."""

@@ -13,6 +13,7 @@ from acpgen.rpc.handler import Caller, Route
 from acpgen.rpc.method import Gate, Method, P, R, Request
 from acpgen.rpc.selectors import plant
 
+Meta = dict[str, Any] | None
 Hook = Callable[[], Awaitable[object]]
 
 
@@ -43,7 +44,7 @@ class ClientLink:
     version = 2
 
     def __init__(self, stubs: Caller[Any]) -> None:
-        self.stubs = stubs
+        self.stubs: Any = stubs
         self.connection = stubs.connection
         self._writers: dict[str, UpdateWriter] = {}
 
@@ -72,10 +73,10 @@ class ClientLink:
         """Whether the client takes a `notice`, or offers `read_file`, `write_file` or `run`."""
         return feature == "notice"
 
-    async def read_file(self, session_id: str, path: str, line: int | None, limit: int | None) -> str:
+    async def read_file(self, session_id: str, path: str, line: int | None, limit: int | None, meta: Meta) -> str:
         _only_in_v1("read_file")
 
-    async def write_file(self, session_id: str, path: str, text: str) -> None:
+    async def write_file(self, session_id: str, path: str, text: str, meta: Meta) -> None:
         _only_in_v1("write_file")
 
     async def run(
@@ -87,6 +88,7 @@ class ClientLink:
         cwd: str,
         env: Mapping[str, str],
         output_limit: int,
+        meta: Meta,
         keep: Callable[[str], None],
     ) -> CommandResult:
         """Run a command in the client's terminal, shown in a tool call. `keep` gets its output, also after a cancel."""

@@ -16,6 +16,10 @@ T = TypeVar("T", covariant=True)
 AsyncFunction = Callable[..., Awaitable[Any]]
 
 
+def invalid(reason: str) -> RpcError:
+    return RpcError(Code.INVALID_PARAMS, f"Invalid params: {reason}")
+
+
 class Resource(Generic[T]):
     """Something that each session sets up and cleans up. Made by `@agent.resource`, and read with `session.get`."""
 

@@ -7,11 +7,10 @@ from typing import Any
 from acpgen import v2
 from acpgen._shared.client_link import ClientLink, Hook, V2Agent, package_version, renamed, with_capabilities
 from acpgen.agent._capabilities import capabilities
-from acpgen.agent._declared import Declared, Extension
+from acpgen.agent._declared import Declared, Extension, invalid
 from acpgen.agent._open_session import OpenSession
 from acpgen.agent._own_sessions import OwnSessions, defines
 from acpgen.agent._peer import Peer, RequestInfo, current_request
-from acpgen.agent._prompts import invalid
 from acpgen.agent._sessions import EverywhereOpen, Sessions
 from acpgen.agent._sign_in import SignIn
 from acpgen.agent.store import SessionNotFound, Store

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import anyio
@@ -18,6 +18,7 @@ from acpgen.agent._prompts import LAST_ERROR, Prompts
 from acpgen.agent._replay import replay
 from acpgen.agent._saver import Saver
 from acpgen.agent._session import Session
+from acpgen.agent._session_setup import SessionSetup
 from acpgen.agent._settings import Settings
 from acpgen.agent._updates import ReplayUpdates, Updates
 from acpgen.agent.journal import Journal
@@ -67,17 +68,42 @@ class OpenSession:
         self.settings = Settings(declared.options, declared.commands, record.config)
         self.updates = Updates(connection, link.writer(record.id), self.saver, held=True)
         self.session: Session[Any] = Session(peer, record, state, self.settings, self.updates, self._resources)
-        self.context = TurnContext(declared, link, self.session, record, journal)
-        self.prompts = Prompts(self.context, record, self.settings, self.updates)
 
-    # Resources
+    # Many sessions never get a prompt, so what turns need is made at the first one.
 
-    async def set_up(self) -> None:
+    @cached_property
+    def context(self) -> TurnContext:
+        return TurnContext(self._declared, self._link, self.session, self.record, self.saver.journal)
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        return Prompts(self.context, self.record, self.settings, self.updates)
+
+    # Starting
+
+    async def start(self, setup: SessionSetup) -> None:
         """Run the lifespan and the other resources up to their yields, in a task that keeps them until the close."""
-        self._resource_holder = Holder()
-        await self._resource_holder.enter(self._all_resources())
-        if self.closing:
-            raise SessionLost(self.record.id)
+        await self.restate(setup)
+        if self._declared.resources:
+            self._resource_holder = Holder()
+            await self._resource_holder.enter(self._all_resources())
+            if self.closing:
+                raise SessionLost(self.record.id)
+
+    async def restate(self, setup: SessionSetup) -> None:
+        session = self.session
+        session.mcp_servers, session.system_prompt, session.meta = setup.mcp_servers, setup.system_prompt, setup.meta
+        if (notice := setup.notice()) and self._link.offers("notice"):
+            self.updates.tell(notice)
+        if self.record.additional_directories != setup.directories:
+            self.record.additional_directories = setup.directories
+            await self.saver.save()
+
+    def can_stay_open(self, setup: SessionSetup) -> bool:
+        """For a resume. A lifespan must run again to see what has changed, but not at the cost of a turn."""
+        before = (self.session.mcp_servers, self.record.additional_directories, self.session.system_prompt)
+        same = before == (setup.mcp_servers, setup.directories, setup.system_prompt)
+        return not self.closing and (same or self.prompts.busy or not self._declared.resources)
 
     @asynccontextmanager
     async def _all_resources(self) -> AsyncIterator[None]:

@@ -8,10 +8,11 @@ from typing import Any
 
 import msgspec
 
-from acpgen._shared.values import absolute_path, new_id
+from acpgen._shared.values import new_id
 from acpgen.agent._output import History
 from acpgen.agent._peer import Peer
 from acpgen.agent._session import Session
+from acpgen.agent._session_setup import one_spelling
 from acpgen.agent.journal import now
 from acpgen.agent.store import SessionRecord
 from acpgen.rpc.errors import UsageError
@@ -135,11 +136,6 @@ class OwnCatalog:
 
     async def delete(self, session_id: str, owner: str | None) -> None:
         await self.sessions.delete(self._peer, session_id)
-
-
-def one_spelling(directory: str) -> str:
-    """So that `/a/` lists and resumes what `/a` made. `..` stays, as it may follow a link."""
-    return directory if ".." in directory else absolute_path(directory)
 
 
 def _record(saved: SavedSession) -> SessionRecord:

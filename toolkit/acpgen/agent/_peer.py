@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from typing import Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import msgspec
 
@@ -15,6 +15,9 @@ from acpgen.agent._declared import Declared
 from acpgen.rpc import codec
 from acpgen.rpc.errors import ConnectionClosed, UsageError
 from acpgen.rpc.incoming import request_id
+
+if TYPE_CHECKING:
+    from acpgen._shared.v1_adapter.client_link import ClientStubs
 
 T = TypeVar("T")
 
@@ -42,8 +45,8 @@ current_request: ContextVar[RequestInfo] = ContextVar("acpgen_request")
 class Asker(ABC):
     """Reaches the user through the client: the base of `Peer` and `Turn`."""
 
-    client: Any
-    """The generated `ClientCaller` of the connection's version, for anything that this layer does not cover."""
+    client: "ClientStubs"
+    """The generated stubs of the connection's version, for anything that this layer does not cover."""
     version: int
     """The protocol version of the connection."""
 
@@ -96,7 +99,9 @@ class Asker(ABC):
 
     def _method(self, name: str) -> Any:
         """Elicitation has one wire form in both versions, so the connection's own descriptor serves."""
-        return next(method for method in self.client.connection.bindings.methods if method.name == name)
+        bindings = self.client.connection.bindings
+        assert bindings is not None
+        return next(method for method in bindings.methods if method.name == name)
 
     @abstractmethod
     def _scope(self) -> dict[str, Any]:

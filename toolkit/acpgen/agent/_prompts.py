@@ -12,6 +12,7 @@ from acpgen import v2
 from acpgen._shared.client_link import Hook
 from acpgen._shared.values import listed_values, new_id
 from acpgen.agent._activity import Activity, TurnContext
+from acpgen.agent._declared import invalid
 from acpgen.agent._prompt_text import as_title, prompt_text
 from acpgen.agent._settings import Reply, Settings
 from acpgen.agent._turn import Turn, idle_state
@@ -29,10 +30,6 @@ LAST_ERROR = "acpgen/error"
 
 _STOP_REASONS = tuple(reason for reason in listed_values(v2.StopReason) if reason != "error")
 _COMMAND = re.compile(r"/(\S+)\s*")
-
-
-def invalid(reason: str) -> RpcError:
-    return RpcError(Code.INVALID_PARAMS, f"Invalid params: {reason}")
 
 
 def _cancelled() -> RpcError:

@@ -11,14 +11,13 @@ import anyio
 
 from acpgen import v2
 from acpgen._shared.client_link import ClientLink
-from acpgen._shared.values import is_absolute, new_id
-from acpgen.agent._declared import Declared
-from acpgen.agent._mcp_servers import McpServers
+from acpgen._shared.values import new_id
+from acpgen.agent._declared import Declared, invalid
 from acpgen.agent._open_session import OpenSession
-from acpgen.agent._own_sessions import EPOCH, LISTED_META, OwnCatalog, OwnSessions, one_spelling
+from acpgen.agent._own_sessions import EPOCH, LISTED_META, OwnCatalog, OwnSessions
 from acpgen.agent._peer import Peer
 from acpgen.agent._prompt_text import as_title
-from acpgen.agent._prompts import invalid
+from acpgen.agent._session_setup import SessionSetup, directory, one_spelling
 from acpgen.agent.journal import copy_session, now
 from acpgen.agent.store import SessionExists, SessionNotFound, SessionRecord, Store
 from acpgen.rpc.backend import Condition
@@ -27,22 +26,10 @@ from acpgen.rpc.errors import Code, RpcError
 EverywhereOpen = dict[tuple[int, str | None, str], OpenSession]
 """An agent's open sessions by thread, owner and id. Only a task of the same event loop may stop another's session."""
 
-Opening = v2.NewSessionRequest | v2.ResumeSessionRequest
-
 _PAGE = 100
 _CURSOR = re.compile(r"([0-9]{1,18})\.(.+)", re.DOTALL)
 _HANDOVER = 2.0
 """How long another connection gets to end its turn. Its client may have vanished, and then it never can."""
-
-
-def _directory(path: str, what: str = "cwd") -> str:
-    if not is_absolute(path):
-        raise invalid(f"{what} must be an absolute path")
-    return one_spelling(path)
-
-
-def _directories(params: Opening) -> list[str]:
-    return [_directory(path, "each of additionalDirectories") for path in params.additional_directories]
 
 
 class Sessions:
@@ -72,17 +59,18 @@ class Sessions:
 
     # Opening
 
-    async def new(self, params: Opening, source: str | None = None) -> OpenSession:
+    async def new(
+        self, params: v2.NewSessionRequest | v2.ResumeSessionRequest, source: str | None = None
+    ) -> OpenSession:
         """Make a session, or a copy of the session `source`."""
-        cwd, directories = _directory(params.cwd), _directories(params)
-        servers = McpServers(params.mcp_servers, self._declared, self._link.version)
+        setup = SessionSetup(params, self._declared, self._link.version)
         self._check_room()
         record = SessionRecord(
             id=new_id(16),
             owner=self._owner,
             writer=new_id(),
-            cwd=cwd,
-            additional_directories=directories,
+            cwd=setup.cwd,
+            additional_directories=setup.directories,
             updated_at=now(),
             config={option.id: option.default for option in self._declared.options.values()},
         )
@@ -95,7 +83,7 @@ class Sessions:
         try:
             opened = self._add(record, state)
             opened.session.forked_from = source
-            await self._start(opened, params, servers)
+            await opened.start(setup)
         except BaseException:
             with anyio.CancelScope(shield=True):
                 if opened:
@@ -136,36 +124,29 @@ class Sessions:
 
     async def resume(self, params: v2.ResumeSessionRequest) -> OpenSession:
         """Like `delete`, for a caller that is inside `in_order`."""
-        session_id, cwd, directories = params.session_id, _directory(params.cwd), _directories(params)
-        servers = McpServers(params.mcp_servers, self._declared, self._link.version)
+        session_id, setup = params.session_id, SessionSetup(params, self._declared, self._link.version)
         if (stored := await self._catalog.get(session_id, self._owner)) is None:
             raise SessionNotFound(session_id)
-        if one_spelling(stored.cwd) != cwd:
+        if one_spelling(stored.cwd) != setup.cwd:
             raise invalid("cwd is not the directory that the session was made in")
-        opened = self._open.get(session_id)
-        if opened and not opened.closing and opened.record.writer == stored.writer:
-            session = opened.session
-            before = (session.mcp_servers, opened.record.additional_directories, session.system_prompt)
-            # A lifespan must run again to see what has changed, but not at the cost of a turn.
-            same = before == (servers.accepted, directories, params.system_prompt)
-            if same or opened.prompts.busy or not self._declared.resources:
-                opened.updates.hold()
-                try:
-                    await self._restate(opened, params, servers)
-                    await opened.catch_up(with_history=params.replay_from is not None, length=None)
-                except BaseException:
-                    opened.updates.release()
-                    raise
-                opened.updates.release_after_response()
-                return opened
-        opened = await self._take(session_id)
-        length = opened.record.length
-        try:
-            await self._start(opened, params, servers)
-            await opened.catch_up(with_history=params.replay_from is not None, length=length)
-        except BaseException:
-            opened.close()
-            raise
+        opened, with_history = self._open.get(session_id), params.replay_from is not None
+        if opened and opened.record.writer == stored.writer and opened.can_stay_open(setup):
+            opened.updates.hold()
+            try:
+                await opened.restate(setup)
+                await opened.catch_up(with_history=with_history, length=None)
+            except BaseException:
+                opened.updates.release()
+                raise
+        else:
+            opened = await self._take(session_id)
+            length = opened.record.length
+            try:
+                await opened.start(setup)
+                await opened.catch_up(with_history=with_history, length=length)
+            except BaseException:
+                opened.close()
+                raise
         opened.updates.release_after_response()
         return opened
 
@@ -192,25 +173,6 @@ class Sessions:
                     await self._catalog.release(record)
             raise
 
-    async def _start(self, opened: OpenSession, params: Opening, servers: McpServers) -> None:
-        await self._restate(opened, params, servers)
-        if self._declared.resources:
-            await opened.set_up()
-
-    async def _restate(self, opened: OpenSession, params: Opening, servers: McpServers) -> None:
-        """A request that opens a session gives these in full, so what it leaves out is gone."""
-        session = opened.session
-        session.mcp_servers, session.system_prompt, session.meta = (
-            servers.accepted,
-            params.system_prompt,
-            params.meta or {},
-        )
-        if (notice := servers.notice()) and self._link.offers("notice"):
-            opened.updates.tell(notice)
-        if opened.record.additional_directories != (directories := _directories(params)):
-            opened.record.additional_directories = directories
-            await opened.saver.save()
-
     def _add(self, record: SessionRecord, state: bytes | None) -> OpenSession:
         opened = OpenSession(self._declared, self._link, self._peer, self._catalog, record, state, self._forget)
         self._open[record.id] = self._everywhere[self._key(record.id)] = opened
@@ -228,7 +190,7 @@ class Sessions:
             if not (parts := _CURSOR.fullmatch(params.cursor)):
                 raise invalid("the cursor is not one that this agent gave")
             before = (int(parts[1]), parts[2])
-        cwd = None if params.cwd is None else _directory(params.cwd)
+        cwd = None if params.cwd is None else directory(params.cwd)
         records = await self._catalog.page(self._owner, cwd, before, _PAGE + 1)
         cursor = f"{records[_PAGE - 1].updated_at}.{records[_PAGE - 1].id}" if len(records) > _PAGE else None
         return v2.ListSessionsResponse(sessions=[*map(_info, records[:_PAGE])], next_cursor=cursor)

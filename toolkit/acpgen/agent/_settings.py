@@ -156,12 +156,15 @@ class Settings:
 
     async def change(self, option_id: str, value: str | bool, save: Callable[[], Awaitable[None]]) -> None:
         """Set a value, unless it cannot be saved."""
-        before = self.current()[option_id]
+        before = self._values.get(option_id)
         self._values[option_id] = value
         try:
             await save()
         except BaseException:
-            self._values[option_id] = before
+            if before is None:
+                self._values.pop(option_id, None)
+            else:
+                self._values[option_id] = before
             raise
 
     def update(self, *, commands: bool) -> v2.AvailableCommandsUpdate | v2.ConfigOptionUpdate:

@@ -5,9 +5,8 @@ import sys
 from typing import Any, Literal
 
 from acpgen import v2
-from acpgen.agent._declared import Declared, Login
+from acpgen.agent._declared import Declared, Login, invalid
 from acpgen.agent._peer import Peer
-from acpgen.agent._prompts import invalid
 from acpgen.rpc.errors import Code, RpcError, UsageError, lone
 from acpgen.rpc.log import log_failure
 

@@ -275,6 +275,7 @@ class Tool:
         cwd: str | os.PathLike[str] = ".",
         env: Mapping[str, str] | None = None,
         output_limit: int = MIB,
+        meta: dict[str, Any] | None = None,
     ) -> CommandResult:
         """Run a program and its arguments, shown in this call, in the client's terminal or else `local_commands`.
 
@@ -287,7 +288,9 @@ class Tool:
         how: dict[str, Any] = {"cwd": context.session.path(cwd), "env": env or {}, "output_limit": output_limit}
         try:
             if context.declared.local_commands is None or context.link.offers("run"):
-                result = await context.link.run(self._activity.session_id, self.id, command, keep=self._keep, **how)
+                result = await context.link.run(
+                    self._activity.session_id, self.id, command, meta=meta, keep=self._keep, **how
+                )
             else:
                 from acpgen.agent._local import run_here
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from acpgen import v2
+from acpgen._shared.client_link import Meta
 from acpgen._shared.values import new_id
 from acpgen.agent._activity import Activity
 from acpgen.agent._output import Output
@@ -66,30 +67,32 @@ class Turn(Output, Asker, SessionTypes[S, R]):
         }
         self._activity.add_usage({name: count for name, count in counts.items() if count is not None})
 
-    async def ask_permission(self, title: str, description: str | None = None, *, remember: str | None = None) -> bool:
+    async def ask_permission(
+        self, title: str, description: str | None = None, *, remember: str | None = None, meta: Meta = None
+    ) -> bool:
         """Ask for leave to do something that has no tool call of its own. See `Tool.ask_permission`."""
         async with self.tool(title) as tool:
-            return await tool.ask_permission(description, remember=remember)
+            return await tool.ask_permission(description, remember=remember, meta=meta)
         return False
 
     # Files
 
     async def read_file(
-        self, path: str | os.PathLike[str], *, line: int | None = None, limit: int | None = None
+        self, path: str | os.PathLike[str], *, line: int | None = None, limit: int | None = None, meta: Meta = None
     ) -> str:
         """A file's text as the client has it, unsaved edits included, or else from `local_files`. See `can`."""
         context, path = self._activity.context, self.session.path(path)
         if not self._falls_back("read_file"):
-            return await context.link.read_file(self._activity.session_id, path, line, limit)
+            return await context.link.read_file(self._activity.session_id, path, line, limit, meta)
         from acpgen.agent._local import read_here
 
         return await read_here(context.declared.local_files, self.session, path, line, limit)
 
-    async def write_file(self, path: str | os.PathLike[str], text: str) -> None:
+    async def write_file(self, path: str | os.PathLike[str], text: str, *, meta: Meta = None) -> None:
         """Write a file through the client, or else through `local_files`. See `can`."""
         context, path = self._activity.context, self.session.path(path)
         if not self._falls_back("write_file"):
-            return await context.link.write_file(self._activity.session_id, path, text)
+            return await context.link.write_file(self._activity.session_id, path, text, meta)
         from acpgen.agent._local import write_here
 
         return await write_here(context.declared.local_files, self.session, path, text)

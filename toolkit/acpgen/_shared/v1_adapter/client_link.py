@@ -7,13 +7,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from acpgen import v1, v2
-from acpgen._shared.client_link import ClientLink, CommandResult
+from acpgen._shared.client_link import ClientLink, CommandResult, Meta
 from acpgen._shared.update_writer import UpdateWriter
 from acpgen._shared.v1_adapter.client_terminal import run_in_terminal
 from acpgen._shared.v1_adapter.client_updates import ChildAsToolCall, V1Context, V1Writer
 from acpgen._shared.values import new_id
 from acpgen.conversions import methods, to_v1, to_v2
 from acpgen.rpc.method import P, R, Request
+
+ClientStubs = v1.ClientCaller | v2.ClientCaller
 
 _NEEDS: dict[str, Request[Any, Any]] = {
     "read_file": v1.methods.FS_READ_TEXT_FILE,
@@ -89,12 +91,12 @@ class V1Link(ClientLink):
             return session is not None and session.notices is not None
         return feature in _NEEDS and self._client.supports(_NEEDS[feature])
 
-    async def read_file(self, session_id: str, path: str, line: int | None, limit: int | None) -> str:
-        session_id = self.known_as(session_id)
-        return (await self._client.fs_read_text_file(session_id=session_id, path=path, line=line, limit=limit)).content
+    async def read_file(self, session_id: str, path: str, line: int | None, limit: int | None, meta: Meta) -> str:
+        read = self._client.fs_read_text_file
+        return (await read(session_id=self.known_as(session_id), path=path, line=line, limit=limit, meta=meta)).content
 
-    async def write_file(self, session_id: str, path: str, text: str) -> None:
-        await self._client.fs_write_text_file(session_id=self.known_as(session_id), path=path, content=text)
+    async def write_file(self, session_id: str, path: str, text: str, meta: Meta) -> None:
+        await self._client.fs_write_text_file(session_id=self.known_as(session_id), path=path, content=text, meta=meta)
 
     async def run(
         self,
@@ -105,6 +107,7 @@ class V1Link(ClientLink):
         cwd: str,
         env: Mapping[str, str],
         output_limit: int,
+        meta: Meta,
         keep: Callable[[str], None],
     ) -> CommandResult:
         writer = self.shown_in(session_id)
@@ -115,5 +118,6 @@ class V1Link(ClientLink):
             env=[v1.EnvVariable(name=name, value=value) for name, value in env.items()],
             cwd=cwd,
             output_byte_limit=output_limit,
+            meta=meta,
         )
         return await run_in_terminal(self._client, request, partial(writer.show, call_id), keep)

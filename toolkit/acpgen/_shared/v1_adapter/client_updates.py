@@ -4,6 +4,7 @@ What v1 cannot express raises CapabilityError. The little that is withheld or lo
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Self
 
 from msgspec import UNSET
@@ -54,14 +55,21 @@ class V1Writer(UpdateWriter):
         super().__init__(client.connection, session_id, live=live)
         self._client = client
         self.context = context
-        self._offers = offers = client.handshake.client_capabilities
-        booleans = offers.session and offers.session.config_options and offers.session.config_options.boolean
-        self.options = V1Options(context, takes_booleans=booleans is not None)
-        self.turns = TurnEndings(client.connection.backend)
+        self._offers = client.handshake.client_capabilities
         self.commands: v2.AvailableCommandsUpdate | None = None
         """The latest list."""
         self._ended_calls: list[str] = []
         self._usage: v2.UsageUpdate | None = None
+
+    @cached_property
+    def options(self) -> V1Options:
+        session = self._offers.session
+        booleans = session and session.config_options and session.config_options.boolean
+        return V1Options(self.context, takes_booleans=booleans is not None)
+
+    @cached_property
+    def turns(self) -> TurnEndings:
+        return TurnEndings(self._connection.backend)
 
     def child(self, session_id: str) -> UpdateWriter:
         return self._like(session_id) if self._offers.subagents is not None else ChildAsToolCall(self, session_id)
