@@ -206,3 +206,38 @@ def test_features_say_what_a_pin_has_without_importing_it():
     assert features.PINS == {1: v1.PIN, 2: v2.PIN}
     program = "import sys, acpgen.conversions.features; sys.exit(bool({'acpgen.v1', 'acpgen.v2'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_what_a_flag_or_a_map_has_no_room_for_is_reported():
+    offered = v2.PromptCapabilities(image=v2.PromptImageCapabilities(meta={"k": 1}))
+    assert converted(to_v1.prompt_capabilities, offered) == (
+        {"image": True},
+        ["the members of PromptCapabilities.image"],
+    )
+    twice = [v2.EnvVariable(name="A", value=value) for value in "12"]
+    wire, [lost] = converted(to_v1.auth_method, v2.AuthMethodTerminal(method_id="a", name="A", env=twice))
+    assert (wire["env"], "AuthMethodTerminal.env" in lost) == ({"A": "2"}, True)
+
+
+def test_an_unknown_variant_that_the_other_version_knows_becomes_that_one():
+    update = codec.from_wire({"sessionUpdate": "tool_call", "toolCallId": "c", "title": "T"}, v2.SessionUpdate)
+    assert to_v1.session_update(update) == v1.ToolCall(tool_call_id="c", title="T")
+
+
+def test_a_kept_member_that_the_other_version_knows_becomes_that_one():
+    link = adopt({"type": "resource_link", "name": "a", "uri": "b", "icons": [{"src": "c"}]}, v1.ContentBlock)
+    assert to_v2.content_block(link) == v2.ResourceLink(name="a", uri="b", icons=[v2.Icon(src="c")])
+
+
+def test_an_enum_value_that_the_stable_pin_lacks_is_kept():
+    wire = {"toolCallId": "c", "kind": "test"}
+    assert codec.to_wire(adopt(wire, v1.ToolCallUpdateFields)) == wire
+
+
+def test_a_class_that_shares_only_its_name_is_not_taken():
+    with pytest.raises(DecodeError, match="messageId"):
+        to_v1.content_chunk(v1.ContentChunk(content=v1.TextContent(text="a")))
+
+
+def test_an_error_whose_code_asks_nothing_of_its_data_crosses():
+    assert to_v2.error(v1.Error(code=-32603, message="m", data=1)) == v2.Error(code=-32603, message="m", data=1)
