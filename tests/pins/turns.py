@@ -80,6 +80,7 @@ async def run(protocol, folder):
     served = make_agent()
     async with connect(served, protocol=protocol, permissions=allow_all, elicit=elicit) as agent:
         session = await agent.new_session(folder)
+        assert type(session.view).from_json(session.view.to_json()).other_updates == []
         turn = await session.prompt(["Hi", v2.ImageContent(**IMAGE)])
         assert (agent.protocol, turn.stop_reason) == (protocol, "end_turn")
         check_view(session.view)

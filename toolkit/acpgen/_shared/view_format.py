@@ -67,6 +67,8 @@ def entries_of(data: str | bytes | Mapping[str, Any]) -> Iterator[Entry]:
         yield Entry(_update(target, key, members), target, key, members)
     for target, store in saved.stores.items():
         effect = _RULES[target][1] if target in _RULES else Effect("session", "replace", target)
+        if store == {} and effect.action == "upsert":
+            continue  # No update has reached it, and an empty one may lack members that the schema requires.
         for key, entry in store.items() if effect.id and isinstance(store, dict) else [(None, store)]:
             for value in entry if effect.action == "append" and isinstance(entry, list) else [entry]:
                 yield Entry(_update(target, key, value), target, key, value)
