@@ -97,6 +97,8 @@ class _Stream(httpcore2.AsyncNetworkStream, asyncio.BufferedProtocol):
     # Called by httpcore2.
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        if self._received:
+            await asyncio.sleep(0)  # A peer that floods this socket must not keep the loop from other work.
         while not self._received:
             if self._error is not None:
                 raise httpcore2.ReadError from self._error

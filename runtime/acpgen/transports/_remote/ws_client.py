@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from anyio.abc import TaskGroup
 
 _READ_BYTES = 64 * 1024
-_MANY_FRAMES = 1024
 
 _ACCEPT_SUFFIX = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 """From RFC 6455, section 4.1."""
@@ -65,8 +64,7 @@ class WebSocketClient(Transport):
         self._limits, self._network = limits, Network(self._target, limits)
         # A frame may end in a line feed that is not part of its message.
         self._protocol = Protocol(Side.CLIENT, max_size=limits.max_message_bytes + 1, logger=_quiet)
-        self._backend = current_backend()
-        self._changed = self._backend.condition()
+        self._changed = current_backend().condition()
         self._writing = anyio.Lock(fast_acquire=True)
         self._waiting_for_room = anyio.CancelScope()
         try:
@@ -105,16 +103,13 @@ class WebSocketClient(Transport):
                 protocol.receive_data(data)
                 self._note_control_frames()
                 self._pacer.heard()
-                frames = protocol.events_received()
-                for frame in frames:
+                for frame in protocol.events_received():
                     assert isinstance(frame, Frame)
                     if (message := self._message_of(frame)) is not None:
                         inbox.put_nowait(message)
                 if inbox.full and not self._closing:
                     with anyio.CancelScope() as self._waiting_for_room:
                         await inbox.wait_for_room()
-                elif len(frames) > _MANY_FRAMES:
-                    await self._backend.pause()
         except NETWORK_ERRORS as error:
             raise self._network.failure(error) from error
         finally:
