@@ -1,6 +1,7 @@
 """The WebSocket client against a server that a test drives frame by frame."""
 
 import json
+import logging
 import re
 import tracemalloc
 from contextlib import asynccontextmanager
@@ -26,7 +27,11 @@ def frame(opcode, data, fin=True):
 
 class Server:
     def __init__(self):
-        self.protocol, self.stream, self._frames = ServerProtocol(max_size=None), None, []
+        self.protocol, self.stream, self._frames = (
+            ServerProtocol(max_size=None, logger=logging.Logger("silent", 100)),
+            None,
+            [],
+        )
         self.edit_handshake = lambda answer: answer
 
     async def accept(self, stream):
@@ -156,6 +161,16 @@ async def test_a_server_that_does_not_read_slows_the_sender():
             await anyio.sleep(0.1)
         assert len(sent) < 100
         tasks.cancel_scope.cancel()
+
+
+async def test_neither_a_cookie_nor_a_frame_reaches_a_librarys_log(caplog):
+    caplog.set_level(logging.DEBUG)
+    server = Server()
+    server.edit_handshake = lambda answer: answer.replace(b"\r\n\r\n", b"\r\nSet-Cookie: login=hunter2\r\n\r\n")
+    async with connected(server) as (_, server):
+        await server.stream.send(frame(Opcode.TEXT, {"token": "hunter2"}))
+        await server.next()
+    assert "hunter2" not in caplog.text
 
 
 async def test_a_handshake_without_the_proof_is_refused():

@@ -4,6 +4,7 @@ import json
 from contextlib import asynccontextmanager
 
 import anyio
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +13,7 @@ from acpgen.rpc import Limits
 from acpgen.server._tail import Tail, TailBudget
 from acpgen.transports._remote.events import EventParser
 from tests.remote.support import Events, Puppet, bare
-from tests.support import chunk, notification
+from tests.support import chunk, notification, request, response
 
 pytestmark = [pytest.mark.anyio]
 
@@ -51,6 +52,8 @@ async def test_a_stream_goes_on_after_the_id_that_a_client_names():
             async with events(client, "s", last="1") as take_over:
                 await endpoint.agent.send(chunk("d"))
                 assert await take_over(3) == [("2", "b"), ("3", "c"), ("4", "d")]
+                with pytest.raises((httpx2.TransportError, StopAsyncIteration)), anyio.fail_after(3):
+                    await take(1)
         await anyio.wait_all_tasks_blocked()
         async with events(client, "s", last="3") as take:
             assert await take(1) == [("4", "d")]
@@ -109,13 +112,86 @@ async def test_the_tails_of_an_ended_connection_leave_room_for_others():
 
 
 async def test_a_post_is_delivered_only_if_its_number_is_new_in_its_slot():
+    endpoint = Puppet(limits=Limits(max_backlog_requests=2))
+    async with bare(endpoint) as client:
+        await client.open()
+        # Only two slots are remembered, so the last message counts as new.
+        for post_id in ["1.5", "1.5", "2.3", "1.4", "1.6", "3.1", "2.3"]:
+            assert (await client.post(notification(post_id, {}), **{"acp-post-id": post_id})).status_code == 202
+        assert [(await endpoint.agent.next())["method"] for _ in range(5)] == ["1.5", "2.3", "1.6", "3.1", "2.3"]
+        assert (await client.post(notification("x", {}), **{"acp-post-id": "7"})).status_code == 400
+
+
+def attach(endpoint, **headers):
+    """A reader that the test drives itself, with no socket to buffer for it."""
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    return endpoint.agent.transport.attach(named)
+
+
+async def next_messages(reader):
+    while not (messages := EventParser(1 << 30).feed(await anext(reader))):
+        pass
+    return [json.loads(message) for message in messages]
+
+
+async def test_the_history_of_a_load_waits_for_a_follower_whose_stream_is_cut():
     endpoint = Puppet()
     async with bare(endpoint) as client:
         await client.open()
-        for post_id in ["1.5", "1.5", "2.3", "1.4", "1.6"]:
-            assert (await client.post(notification(post_id, {}), **{"acp-post-id": post_id})).status_code == 202
-        assert [(await endpoint.agent.next())["method"] for _ in range(3)] == ["1.5", "2.3", "1.6"]
-        assert (await client.post(notification("x", {}), **{"acp-post-id": "7"})).status_code == 400
+        attach(endpoint, acp_session_id="s", acp_read_mode="follow").release()
+        await client.post(request("session/load", {"sessionId": "s"}), "s")
+        await endpoint.agent.send(chunk("history"), response((await endpoint.agent.next())["id"], {}))
+        with anyio.fail_after(3):
+            resumed = attach(endpoint, acp_session_id="s", last_event_id="0")
+            assert await next_messages(resumed) == [chunk("history"), response(1, {})]
+        resumed.release()
+
+
+async def test_a_finished_stream_gives_what_is_left_and_then_hands_over_to_the_connections():
+    endpoint = Puppet()
+    async with bare(endpoint) as client:
+        await client.open()
+        await endpoint.agent.send(chunk("left"))
+        last, own = attach(endpoint, acp_session_id="s", acp_read_mode="finish"), attach(endpoint)
+        await endpoint.agent.send(chunk("later"))
+        with anyio.fail_after(3):
+            assert await next_messages(last) == [chunk("left")]
+            assert [data async for data in last] == [b": finished\n\n"]
+            assert await next_messages(own) == [chunk("later")]
+        own.release()
+        last.release()
+
+
+async def test_a_replay_stops_rather_than_skip_what_was_dropped_meanwhile():
+    endpoint = Puppet(limits=Limits(max_total_tail_bytes=3000))
+    async with bare(endpoint) as client:
+        await client.open()
+        first, own = attach(endpoint, acp_session_id="s"), attach(endpoint)
+        for _ in range(3):
+            await endpoint.agent.send(chunk("x" * 500))
+            await next_messages(first)
+        resumed = attach(endpoint, acp_session_id="s", last_event_id="0")
+        await endpoint.agent.send(notification("_other", {"text": "x" * 800}))
+        await next_messages(own)
+        assert [data async for data in resumed] == [b": connected\n\nid: 0\n\n"]
+        own.release()
+        resumed.release()
+
+
+async def test_an_agent_runs_only_a_little_ahead_of_a_reader():
+    endpoint, sent = Puppet(), []
+
+    async def flood():
+        while len(sent) < 50:
+            sent.append(await endpoint.agent.send(chunk("x" * 100_000)))
+
+    async with bare(endpoint) as client, anyio.create_task_group() as tasks:
+        await client.open()
+        reader = attach(endpoint, acp_session_id="s")
+        tasks.start_soon(flood)
+        await anyio.wait_all_tasks_blocked()
+        assert len(sent) == 2
+        reader.release()
 
 
 def replay(tail, last, size=1000):

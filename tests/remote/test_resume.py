@@ -93,6 +93,7 @@ class Rewriting(Puppet):
 
     gives_ids = is_acpgen = hears_last_id = True
     on_post = None
+    id_prefix, busy = None, 0
 
     def __init__(self, **options):
         super().__init__(**options)
@@ -101,6 +102,9 @@ class Rewriting(Puppet):
     async def respond(self, request, body):
         hidden = ([] if self.hears_last_id else ["last-event-id"]) + ([] if self.is_acpgen else ["acp-post-id"])
         request.headers = {name: value for name, value in request.headers.items() if name not in hidden}
+        if request.method == "GET" and self.busy:
+            self.busy -= 1
+            return Refused(409, "this stream already has a reader").response()
         answer = await super().respond(request, body)
         if not self.is_acpgen:
             del answer.headers["acp-resumable"]
@@ -110,19 +114,21 @@ class Rewriting(Puppet):
             self.gets.append(request.headers)
         if answer.events is not None:
             self.readers[request.headers.get("acp-session-id")] = answer.events
-            answer.events = answer.events if self.gives_ids else WithoutIds(answer.events)
+            if not self.gives_ids or self.id_prefix:
+                answer.events = OtherIds(answer.events, rb"id: %b\1\n" % self.id_prefix if self.gives_ids else b"")
         return answer
 
 
-class WithoutIds:
-    def __init__(self, reader):
+class OtherIds:
+    def __init__(self, reader, replacement):
+        self._replacement = replacement
         self._reader, self.writing, self.release = reader, reader.writing, reader.release
 
     def __aiter__(self):
         return self
 
     async def __anext__(self):
-        return re.sub(rb"(?m)^id: .*\n", b"", await anext(self._reader))
+        return re.sub(rb"(?m)^id: (.*)\n", self._replacement, await anext(self._reader))
 
 
 @asynccontextmanager
@@ -172,10 +178,14 @@ async def lose(relay, endpoint, *messages):
 
 
 @on_asyncio
-@pytest.mark.parametrize("is_acpgen", [True, False])
-async def test_a_server_that_gives_no_ids_ends_the_connection_and_so_the_turn(is_acpgen):
+@pytest.mark.parametrize(
+    "switches",
+    [{"gives_ids": False}, {"gives_ids": False, "is_acpgen": False}, {"id_prefix": b"\xff", "is_acpgen": False}],
+    ids=["stripped by a proxy", "never given", "unfit for a header"],
+)
+async def test_a_server_that_gives_no_ids_ends_the_connection_and_so_the_turn(switches):
     endpoint = Rewriting()
-    async with in_a_turn(endpoint, gives_ids=False, is_acpgen=is_acpgen) as relay:
+    async with in_a_turn(endpoint, **switches) as relay:
         endpoint.readers["s"].writing.cancel()
         await endpoint.agent.send(chunk("late"))
         assert "a session's event stream was lost" in str(await relay.ending())
@@ -183,6 +193,40 @@ async def test_a_server_that_gives_no_ids_ends_the_connection_and_so_the_turn(is
             await relay.agent.session_prompt(session_id="s", prompt=[])
         await until(lambda: endpoint.connection_count == 0)
         assert relay.heard == ["first"]
+
+
+@on_asyncio
+async def test_a_stream_that_the_server_thinks_is_taken_is_asked_for_again():
+    endpoint = Rewriting()
+    async with in_a_turn(endpoint, is_acpgen=False, gives_ids=False, busy=2) as relay:
+        assert relay.heard == ["first"]
+
+
+@on_asyncio
+async def test_a_try_that_hangs_ends_with_the_time_for_resuming():
+    endpoint = Rewriting()
+    async with in_a_turn(endpoint, Limits(resume_timeout=0.1, flush_timeout=0.1)) as relay:
+        relay.frozen = True
+        relay.cut_all()
+        assert "Limits.resume_timeout" in str(await relay.ending())
+
+
+@on_asyncio
+async def test_posts_that_get_no_answer_slow_the_sender():
+    endpoint, sent = Rewriting(), []
+
+    async def flood():
+        while len(sent) < 200:
+            sent.append(await relay.agent.session_cancel(session_id="s"))
+
+    limits = Limits(max_outgoing=10, flush_timeout=0.05)
+    async with in_a_turn(endpoint, limits) as relay, anyio.create_task_group() as tasks:
+        relay.frozen = True
+        tasks.start_soon(flood)
+        await until(lambda: relay.swallowed)
+        await anyio.wait_all_tasks_blocked()
+        assert 10 <= len(sent) < 50
+        tasks.cancel_scope.cancel()
 
 
 async def test_any_server_that_gives_ids_is_resumed():
