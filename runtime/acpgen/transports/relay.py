@@ -1,11 +1,12 @@
 """Forwards messages between two transports as they are, with no connection in between.
 
 Each transport is wrapped in a `Side`, which passes what it receives to the other side's outbox. `_Relay` decides when
-the two are finished, and answers the client's open requests if the agent cannot.
+the two are finished, and answers the client's open requests if the agent cannot. A proxy subclasses `Side`.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Protocol, runtime_checkable
 
 import anyio
 from anyio.abc import TaskGroup
@@ -18,7 +19,6 @@ from acpgen.rpc.errors import Code, ConnectionClosed, LimitError, ProcessError, 
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.outbox import Batch, Outbox
 from acpgen.rpc.transport import Inbox, Transport
-from acpgen.transports._pipes import Pipes
 from acpgen.transports.http_wire import error_response, remember
 from acpgen.transports.pacer import Pacer
 
@@ -26,7 +26,7 @@ _CANCEL_GRACE = 0.5
 """How long a cancelled relay still takes to say why and to close."""
 
 
-class Batched(Transport):
+class _Batched(Transport):
     """A transport that takes only a lone message at once, so that its outbox passes on a burst in one write."""
 
     def __init__(self, transport: Transport, pacer: Pacer) -> None:
@@ -45,15 +45,23 @@ class Batched(Transport):
         await self._transport.aclose()
 
 
+@runtime_checkable
+class HalfClosable(Protocol):
+    """A transport, such as a pipe, that can tell its peer that nothing more will be sent, and go on reading."""
+
+    def end_output(self) -> None: ...
+
+
 class Side(Inbox):
     """One transport, with the inbox for what its peer sends and the outbox for what its peer is sent."""
 
     other: "Side"
 
-    def __init__(self, transport: Transport, limits: Limits, changed: Callable[[], None]) -> None:
-        self.transport, self.limits, self.changed = transport, limits, changed
-        self._pacer = Pacer()
-        self.outbox = Outbox(Batched(transport, self._pacer), limits, current_backend())
+    def __init__(self, transport: Transport, limits: Limits) -> None:
+        self.transport, self.limits = transport, limits
+        self.changed: Callable[[], None] = lambda: None
+        self.pacer = Pacer()
+        self.outbox = Outbox(_Batched(transport, self.pacer), limits, current_backend())
         self.open_requests: dict[RequestId, None] = {}
         """The peer's requests that have no response yet."""
         self.opened = False
@@ -66,19 +74,19 @@ class Side(Inbox):
         self._working = anyio.CancelScope(shield=True)
 
     def put_nowait(self, message: bytes) -> None:
-        self._pacer.heard()
+        self.pacer.heard()
         head = envelope.read(message)
         if isinstance(head, Envelope):
             if head.method is UNSET:
-                self._answered(None if head.id is UNSET else head.id)
+                self.answered(None if head.id is UNSET else head.id)
             elif head.id is not UNSET:
                 remember(self.open_requests, head.id, None, self.limits.max_backlog)
                 self.changed()
         elif head is None:
             return
         elif head.kind == "response":
-            self._answered(head.id)
-        self._post(self.other.outbox, message)
+            self.answered(head.id)
+        self.post(self.other.outbox, message)
 
     def put_oversize(self, head: bytes, tail: bytes) -> None:
         reason = f"a message is larger than {self.limits.max_message_bytes} bytes (Limits.max_message_bytes)"
@@ -93,7 +101,7 @@ class Side(Inbox):
 
     def answer_with_error(self, request_id: RequestId, code: Code, reason: str) -> None:
         """Answer one of the peer's requests in the other peer's place."""
-        self._post(self.outbox, error_response(request_id, code, reason))
+        self.post(self.outbox, error_response(request_id, code, reason))
 
     async def wait_for_room(self) -> None:
         while self._unwritten:
@@ -104,7 +112,8 @@ class Side(Inbox):
                 self._unwritten.remove(wait)
         self.full = False
 
-    def _post(self, outbox: Outbox, message: bytes) -> None:
+    def post(self, outbox: Outbox, message: bytes) -> None:
+        """Send a message on this peer's account: if the outbox is full, this peer's input pauses."""
         try:
             batch = outbox.post(message)
         except ConnectionClosed:
@@ -113,7 +122,8 @@ class Side(Inbox):
             self._unwritten.append((outbox, batch))
             self.full = True
 
-    def _answered(self, request_id: RequestId) -> None:
+    def answered(self, request_id: RequestId) -> None:
+        """Note that this peer has answered one of the other's requests."""
         self.other.open_requests.pop(request_id, None)
         self.changed()
 
@@ -139,9 +149,15 @@ class Side(Inbox):
         try:
             await self.transport.receive(self)
         except Exception as error:
+            await self.finish_input()
             self.fail(error)
+        else:
+            await self.finish_input()
         self.input_ended = True
         self.changed()
+
+    async def finish_input(self) -> None:
+        """The peer has said all that it will. A subclass that holds messages back passes them on now."""
 
     async def _write(self) -> None:
         try:
@@ -164,12 +180,12 @@ class Side(Inbox):
 
 
 class _Relay:
-    def __init__(self, client: Transport, agent: Transport, limits: Limits, farewell: str | None) -> None:
-        self._limits, self._farewell = limits, farewell
+    def __init__(self, client: Side, agent: Side, farewell: str | None) -> None:
+        self._limits, self._farewell = client.limits, farewell
         self._changed = current_backend().condition()
-        self._client = Side(client, limits, self._changed.notify_all)
-        self._agent = Side(agent, limits, self._changed.notify_all)
-        self._client.other, self._agent.other = self._agent, self._client
+        self._client, self._agent = client, agent
+        client.other, agent.other = agent, client
+        client.changed = agent.changed = self._changed.notify_all
         self._unclosed = [self._agent, self._client]
 
     async def run(self, tasks: TaskGroup) -> Exception | None:
@@ -209,7 +225,7 @@ class _Relay:
             await agent.outbox.flush()
         if not client.error:
             # The client has no more to say but still listens. Only a pipe can tell the agent so.
-            if pipe := isinstance(agent.transport, Pipes):
+            if pipe := isinstance(agent.transport, HalfClosable):
                 agent.transport.end_output()
             await self._until(
                 lambda: agent.input_ended or agent.error or client.error or not (pipe or client.open_requests),
@@ -260,9 +276,15 @@ async def relay(
         ConnectionClosed: A transport could not be opened, or the agent's side ended first.
         LimitError: A message was too large, and no call could fail in its place.
     """
+    limits = limits or Limits()
+    await relay_sides(Side(client, limits), Side(agent, limits), farewell=farewell)
+
+
+async def relay_sides(client: Side, agent: Side, *, farewell: str | None = None) -> None:
+    """Like `relay`, for sides that do more than forward."""
     with ungrouped():
         async with anyio.create_task_group() as tasks:
-            cause = await _Relay(client, agent, limits or Limits(), farewell).run(tasks)
+            cause = await _Relay(client, agent, farewell).run(tasks)
             tasks.cancel_scope.cancel()
     if cause is not None:
         raise cause

@@ -11,6 +11,7 @@ COMMANDS = {
     "run": "Prompt an agent, local or remote.",
     "serve": "Put a stdio agent on HTTP and WebSocket.",
     "bridge": "Make a remote agent look like a stdio command.",
+    "adapt": "Serve an agent in v1 and v2, whichever it speaks.",
     "trace": "Record what an editor and an agent say to each other.",
     "validate": "Check recorded messages against the bindings.",
     "generate": "Write bindings for a schema file.",
