@@ -1,6 +1,7 @@
 """Threads for the library's own blocking work."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import TypeVar, TypeVarTuple
 
 import anyio
@@ -22,3 +23,11 @@ class WorkerThreads:
         if (limiter := self._limiter.get(None)) is None:
             self._limiter.set(limiter := anyio.CapacityLimiter(self._count))
         return await anyio.to_thread.run_sync(function, *args, limiter=limiter)
+
+
+_importer = WorkerThreads(1)
+
+
+async def import_in_thread(module: str) -> None:
+    """Load a module that is slow to import, while the event loop goes on."""
+    await _importer.run(import_module, module)

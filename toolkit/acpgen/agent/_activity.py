@@ -106,6 +106,8 @@ class Activity:
 
     def begin(self) -> None:
         self.updates.report(_RUNNING, _RUNNING_JSON)
+        while self.updates.for_next_turn:
+            self.updates.tell(self.updates.for_next_turn.pop(0))
 
     def end(self) -> None:
         """End whatever a task that outlives the turn has left open."""

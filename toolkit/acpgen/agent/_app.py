@@ -157,6 +157,10 @@ class Agent(SessionTypes[S, R]):
         self._declared.resources.append(resource := Resource(function))
         return resource
 
+    def accept_mcp(self, *kinds: str) -> None:
+        """Advertise more kinds of MCP server than `mcp=` gave, to the clients that connect from now on."""
+        self._declared.mcp |= _among("mcp", kinds, *MCP_KINDS)
+
     def lifespan(
         self, function: Callable[[Session[S, R]], AsyncIterator[R]]
     ) -> Callable[[Session[S, R]], AsyncIterator[R]]:

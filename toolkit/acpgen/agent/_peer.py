@@ -131,6 +131,11 @@ class Peer(Asker):
         """Yours, for as long as the connection lasts: a login can keep its token here."""
 
     @property
+    def remote(self) -> bool:
+        """Whether the client is reached over HTTP or WebSocket, and so is not the user of this machine."""
+        return bool(self.headers) or self.connection.transport.remote
+
+    @property
     def request(self) -> RequestInfo:
         """The request that led to the running code."""
         if (request := current_request.get(None)) is None:

@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from types import GenericAlias, MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from acpgen import v2
-from acpgen._shared.values import absolute_path
+from acpgen._shared.values import absolute_path, new_id
 from acpgen.agent._declared import Resource
 from acpgen.agent._peer import Peer
 from acpgen.agent._prompt_text import as_title, prompt_text
 from acpgen.agent._settings import MODE, Choices, Command, Option, Settings, V
 from acpgen.agent._updates import Updates, users_update
 from acpgen.agent.store import SessionRecord
-from acpgen.rpc.errors import UsageError
+from acpgen.rpc.errors import AcpError, UsageError, printable
+from acpgen.rpc.log import log
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -115,6 +117,21 @@ class Session(SessionTypes[S, R]):
             return await self._announce(commands=True, meta=update.meta)
         await self._updates.send(update)
         return self._updates.saver.keep_saving()
+
+    def warn(self, title: str, description: str) -> None:
+        """Tell the user of a problem outside any turn's work, in a way that every client shows. It is also logged.
+
+        A client that takes no notices sees a failed tool call, in the running turn or at the start of the next.
+        """
+        title, description = printable(title), printable(description)
+        log.warning("%r: %r", title, description)
+        with suppress(AcpError):  # The session or its connection may have closed.
+            if self.peer.can("notice"):
+                self._updates.tell(v2.Notice(severity="warning", title=title, description=description))
+            else:
+                text = v2.Content(content=v2.TextContent(text=description))
+                call = v2.ToolCallUpdate(tool_call_id=new_id(), title=title, status="failed", content=[text])
+                self._updates.tell_in_turn(call)
 
     # The title
 

@@ -61,8 +61,7 @@ class SignIn:
         """The ways to sign in that this client can follow."""
         reruns_agent = offered.auth is not None and offered.auth.terminal is not None
         # A client on another machine could not run our command, and should not see it.
-        remote = self._peer.headers or self._peer.connection.transport.remote
-        wants_command = (offered.meta or {}).get(_TERMINAL_AUTH) and not remote
+        wants_command = (offered.meta or {}).get(_TERMINAL_AUTH) and not self._peer.remote
         found: list[v2.AuthMethod] = []
         for method_id, login in self._declared.logins.items():
             shown: dict[str, Any] = {"method_id": method_id, "name": login.name, "description": login.description}

@@ -67,6 +67,7 @@ class Updates:
         self.state: v2.StateUpdate | None = None
         """The last state that was reported."""
         self.unfinished_calls: set[str] = set()
+        self.for_next_turn: list[v2.SessionUpdate] = []
         self.holds = int(held)
         """How many requests must be answered before live updates may go out. Until then they wait in a queue."""
         self._announced = not held
@@ -100,6 +101,13 @@ class Updates:
     def tell(self, update: v2.SessionUpdate, encoded: bytes | None = None) -> None:
         """Send an update that is no part of the history."""
         self.post(self.writer.notifications(update, encoded))
+
+    def tell_in_turn(self, update: v2.SessionUpdate) -> None:
+        """Like `tell`, but between turns it waits for the next one, since a v1 client may not be listening."""
+        if self.state is None or isinstance(self.state, v2.IdleStateUpdate):
+            self.for_next_turn.append(update)
+        else:
+            self.tell(update)
 
     def keep(self, update: v2.SessionUpdate) -> None:
         """Add to the history something that this client has seen in another way."""
