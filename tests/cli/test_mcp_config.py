@@ -73,7 +73,7 @@ def test_a_member_that_cannot_be_passed_on_is_named(read, capsys):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'{"mcpServers": {\n// a-secret\n}}', "no comments.*line 2"),
+        (b'{"mcpServers": {\n// a-secret\n}}', "line 2.*no comments"),
         (b'{"mcpServers": {"a": {}, "a": {}}}', "'a' is given twice"),
         (b'{"mcpServers": "\xe9"}', "not UTF-8"),
         ({"a": {"command": "x"}}, 'one object "mcpServers"'),

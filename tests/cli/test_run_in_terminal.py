@@ -142,6 +142,10 @@ def test_a_long_block_is_printed_in_parts_that_keep_its_form(block):
     assert " ".join(part.removeprefix(head) for part in [*parts, rest]).split() == block.removeprefix(head).split()
 
 
+def test_text_after_a_long_block_of_code_is_not_code():
+    assert split_finished("```\n" + "code\n" * 20 + "```\n\nProse", 10, 200)[1] == "Prose"
+
+
 def test_what_the_agent_says_between_turns_shows_at_once_above_what_is_being_typed(tmp_path):
     with terminal("--cwd", tmp_path, *SHOWCASE) as tty:
         tty.until("> ")

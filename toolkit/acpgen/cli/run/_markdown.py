@@ -52,7 +52,10 @@ def split_finished(text: str, most_lines: int, most_characters: int) -> tuple[st
     last_block = "\n".join(lines[start:])
     if len(lines) - start <= most_lines and len(last_block) <= most_characters:
         return "\n".join(lines[:start]), last_block, False
-    repeated = lines[start : start + _REPEATED_LINES.get(kind, 0)]
+    # The block is still open if one more line would belong to it.
+    extended = _PARSER.parse("\n".join([*lines[start:-1], "x"]))
+    is_open = sum(token.level == 0 and token.map is not None for token in extended) == 1
+    repeated = lines[start : start + _REPEATED_LINES.get(kind, 0)] if is_open else []
     items = [token.map[0] for token in tokens if token.map and token.level == 1 and token.type == "list_item_open"]
     cut = items[-1] if items and items[-1] > start else len(lines) - 1
     if cut > start + len(repeated):

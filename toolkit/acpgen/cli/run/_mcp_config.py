@@ -63,7 +63,7 @@ def _entries(path: Path) -> dict[str, Any]:
         raise ValueError("it is not UTF-8 text") from None
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise ValueError(f"it is not JSON, which has no comments or trailing commas: {error.msg} at {where}") from None
+        raise ValueError(f"{where}: {error.msg}; the file must be plain JSON, with no comments") from None
     found = [config[name] for name in _SECTIONS if name in config] if isinstance(config, dict) else []
     if len(found) != 1 or not isinstance(found[0], dict):
         raise ValueError('it needs one object "mcpServers", with a member for each server')
@@ -86,7 +86,7 @@ def _wire_form(server: _Server, local: bool) -> dict[str, Any]:
         raise ValueError('"type" must be "stdio" with a command, or "http" or "sse" with a URL')
     if url:
         return {"type": kind, "url": _text(url), "headers": _pairs(server.headers)}
-    command = _text(server.command or "")
+    command = _text(server.command or "").strip()
     if local:
         # ACP asks for an absolute path.
         if (found := shutil.which(os.path.expanduser(command))) is None:
