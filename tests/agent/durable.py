@@ -10,12 +10,12 @@ import anyio
 import pytest
 import sqlalchemy as sa
 
-from acpgen.agent import SessionRecord, StoreError
+from acpgen.agent import Entry, SessionRecord, StoreError
 from acpgen.agent.journal import Journal
 from acpgen.agent.sql import FORMAT, SqlStore
 from acpgen.transports import spawn
 from tests.agent.sessions import SessionsOnAStore, counter, waiting
-from tests.agent.store_contract import StoreContract
+from tests.agent.store_contract import StoreContract, append, record_of
 from tests.agent.wire import agent_of, dialogue, said, statuses, talking, wired
 
 ROOT = Path(__file__).parents[2]
@@ -92,6 +92,12 @@ class SessionsOnSql(SessionsOnAStore, StoreContract):
                 sa.event.remove(sa.Engine, "commit", note)
             assert said(await wire.load()) == "".join(words)
         assert 2 <= len(commits) < 100
+
+    @on_asyncio
+    async def test_a_page_of_history_is_bounded_in_bytes(self, store):
+        await store.create(record := record_of("s"))
+        await append(store, record, *[Entry(b"x" * 2_100_000)] * 3)
+        assert len(await store.read("s", 0)) == 2
 
     async def test_nodes_may_start_together(self, reopen):
         async with anyio.create_task_group() as tasks:

@@ -105,6 +105,28 @@ async def test_a_slow_patch_is_made_once(monkeypatch, saved_in, anyio_backend):
     assert made == [1]
 
 
+async def test_a_writer_that_outruns_the_store_is_told_to_wait():
+    journal = await journal_on(MemoryStore())
+    journal.add(Entry(b"x" * 9 * MIB))
+    assert journal.behind
+    await journal.save()
+    assert not journal.behind
+
+
+async def test_a_patch_does_not_count_toward_the_size_of_its_edit():
+    journal, edit = await journal_on(None), Edit("t", "/a", None, "x" * 3 * MIB)
+    await edit.diff()
+    assert len(journal.entry(edit).body) > 6 * MIB
+
+
+async def test_only_recent_patches_are_remembered(monkeypatch, anyio_backend):
+    made = []
+    monkeypatch.setattr(patches, "git_patch", lambda path, *_: made.append(path[0]) or "x" * 5 * MIB)
+    for name in "abba":
+        await Edit("t", name + anyio_backend, None, "\n" * 5000).diff()
+    assert made == ["a", "b", "a"]
+
+
 async def test_the_history_names_its_schema():
     async with talking(counter(store := MemoryStore()), 2) as wire:
         await wire.turn("one")

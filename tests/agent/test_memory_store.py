@@ -4,13 +4,20 @@ import tracemalloc
 import anyio
 import pytest
 
+from acpgen import v1
 from acpgen.agent import Entry, MemoryStore, StoreError
 from acpgen.agent.store import StoreFull
 from tests.agent.sessions import SessionsOnAStore, counter, waiting
 from tests.agent.store_contract import StoreContract, append, history, record_of
 from tests.agent.wire import Refused, agent_of, said, talking
+from tests.support import served
 
 pytestmark = pytest.mark.anyio
+
+
+class Deaf(v1.Client):
+    async def session_update(self, params):
+        pass
 
 
 class TestSessions(SessionsOnAStore, StoreContract):
@@ -70,6 +77,24 @@ async def test_memory_is_bounded_whatever_part_of_a_session_grows(part):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_memory_is_bounded_during_one_long_turn():
+    async def flood(turn):
+        for _ in range(1200):
+            await turn.say("x" * 50_000)
+
+    flooding = agent_of(flood, store=MemoryStore(max_bytes=1_000_000))
+    async with served(flooding) as transport, v1.connect(transport, Deaf()) as agent:
+        await agent.initialize(protocol_version=1)
+        session = await agent.session_new(cwd="/", mcp_servers=[])
+        tracemalloc.start()
+        try:
+            await agent.session_prompt(session_id=session.session_id, prompt=[v1.TextContent(text="go")])
+            assert tracemalloc.get_traced_memory()[1] < 40_000_000
+        finally:
+            tracemalloc.stop()
+
+
 @pytest.mark.parametrize("max_bytes", [1, 10**9], ids=["spilled", "in memory"])
 async def test_a_caller_past_its_limit_is_refused_alone_until_it_deletes(version, max_bytes):
     async def flood(turn):
@@ -96,7 +121,10 @@ async def test_the_state_of_a_callers_open_sessions_is_bounded():
         await store.release(first)
         await store.create(record)
         await append(store, record, state=b"1" * 100)
-    for refused in (store.claim("first", None, "w"), store.create(record_of("third"))):
+    await store.claim("second", None, "later")
+    await store.release(second)  # It is no longer this writer's to close.
+    second.writer, second.additional_directories = "later", ["/more"]
+    for refused in (store.claim("first", None, "w"), store.create(record_of("third")), append(store, second)):
         with pytest.raises(StoreFull, match=r"max_open_state_bytes \(100\)"):
             await refused
     await store.create(record_of("another", owner="another"))

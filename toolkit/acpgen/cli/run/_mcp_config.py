@@ -49,7 +49,7 @@ def read_mcp_servers(paths: Sequence[Path], *, local: bool) -> list[dict[str, An
                 if name in servers:
                     raise ValueError("an earlier file has a server of this name")
                 servers[name] = {"name": name} | _wire_form(server, local)
-            except ValueError as error:
+            except (ValueError, msgspec.ValidationError) as error:
                 raise click.ClickException(f"{where}: server {name!r}: {error}") from None
             if unused := sorted(entry.keys() - {field.encode_name for field in msgspec.structs.fields(_Server)}):
                 click.echo(f"{where}: server {name!r}: ACP cannot pass on {', '.join(map(repr, unused))}", err=True)
