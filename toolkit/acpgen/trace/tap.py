@@ -117,7 +117,9 @@ def tap(argv: Sequence[str], out: str | os.PathLike[str], observe: Callable[[Ent
     with ExitStack() as stack:
         recorder = _Recorder(stack.enter_context(closing(TraceWriter(out, argv[0]))), observe)
         # SIGKILL cannot be passed on, but Linux can send it to the child when this process dies.
-        tie = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL) if sys.platform == "linux" else None
+        tie: Callable[[], object] | None = None
+        if sys.platform == "linux":
+            tie = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
         try:
             command = resolve_command(argv, os.environ)
             child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=tie)

@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from time import monotonic
 from typing import Literal
 
@@ -167,8 +168,7 @@ class Terminal:
     def edit_line(self) -> str | None:
         """A line, or several pasted ones, from the main thread, with editing and history. None at the end of input."""
         with suppress(ImportError):
-            import readline
-
+            readline = import_module("readline")  # Windows has none.
             # Python turns this off, and then each pasted line is entered by itself.
             readline.parse_and_bind(f"set enable-bracketed-paste {'on' if self._console.is_interactive else 'off'}")
         with suppress(EOFError), self._user_types("prompt"):
