@@ -145,8 +145,12 @@ async def test_a_key_is_honoured_while_the_thread_is_open():
     assert threads.messages[wire.session] == ["once"]
 
 
-async def test_a_lifespan_that_refuses_leaves_no_thread_behind():
-    agent = agent_on(threads := Threads())
+async def test_a_lifespan_that_refuses_neither_saves_nor_deletes_a_thread():
+    class Resumed(Threads):
+        async def create(self, peer, cwd, forked_from):
+            return ODD_ID
+
+    agent = agent_on(threads := Resumed())
 
     @agent.lifespan
     async def refuse(session):
@@ -155,4 +159,4 @@ async def test_a_lifespan_that_refuses_leaves_no_thread_behind():
 
     async with talking(agent, 2, session=False) as wire:
         assert (await wire.refusal("session/new", cwd=CWD)).code == -32603
-    assert list(threads.saved) == [ODD_ID]
+    assert threads.saved[ODD_ID].title == "Old"

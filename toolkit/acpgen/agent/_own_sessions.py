@@ -52,14 +52,14 @@ class OwnSessions(ABC):
         """One session, or None. `cwd` is the request's, if it has one. The id comes from the client: check its form."""
 
     async def create(self, peer: Peer, cwd: str, forked_from: str | None) -> str:
-        """Start a session, or a copy of one, and return its id."""
+        """Start a session, or a copy of one, and return its id, which no other session may have."""
         return new_id(16)
 
     async def replay(self, session: Session[Any], history: History) -> None:  # noqa: B027
         """Tell the conversation so far. The session's lifespan has begun."""
 
     async def save(self, peer: Peer, saved: SavedSession) -> None:  # noqa: B027
-        """Called for a new session, after each turn, and when the title, an option or a permission has changed.
+        """Called once a new session is set up, after each turn, and when the title, an option or a permission has changed.
 
         Clients may rename sessions only if you define this.
         """
@@ -84,9 +84,6 @@ class OwnCatalog:
         if not (isinstance(session_id := await self.sessions.create(self._peer, cwd, forked_from), str) and session_id):
             raise UsageError("OwnSessions.create must return the session's id as a string")
         return session_id
-
-    async def create(self, record: SessionRecord) -> None:
-        await self.save(record)
 
     async def save(self, record: SessionRecord) -> None:
         record.updated_at = now()

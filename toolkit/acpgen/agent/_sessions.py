@@ -84,11 +84,14 @@ class Sessions:
             opened = self._add(record, state)
             opened.session.forked_from = source
             await opened.start(setup)
+            if isinstance(self._catalog, OwnCatalog):
+                await opened.saver.save()
         except BaseException:
-            with anyio.CancelScope(shield=True):
-                if opened:
-                    opened.close()
-                await self._catalog.delete(record.id, self._owner)
+            if opened:
+                opened.close()
+            if isinstance(self._catalog, Store):  # An agent's own storage loses nothing unless the user asks.
+                with anyio.CancelScope(shield=True):
+                    await self._catalog.delete(record.id, self._owner)
             raise
         opened.updates.release_after_response()
         return opened
@@ -107,8 +110,9 @@ class Sessions:
             record.id = await catalog.new_id(record.cwd, source_id)
             if self._open_record(record.id):
                 raise SessionExists
-        with anyio.CancelScope(shield=True):
-            await catalog.create(record)
+        else:
+            with anyio.CancelScope(shield=True):
+                await catalog.create(record)
         return None
 
     async def _copy(self, store: Store, source_id: str, record: SessionRecord) -> bytes | None:
