@@ -297,14 +297,15 @@ async def test_values_of_other_packages_go_by_their_wire_form(version):
         await turn.say(v2_unstable.TextContent(text="b"))
         await turn.send(models.AgentMessageChunk(message_id="m", content=models.TextContent(text="c")))
         await turn.plan([v2_unstable.PlanEntry(content="Look", priority="high", status="pending")])
-        async with turn.tool("Look") as tool:
-            await tool.output(models.TextContent(text="d"))
+        async with turn.tool("Look", locations=[models.ToolCallLocation(path="a", meta={"k": 1})]) as tool:
+            await tool.update(content=models.TextContent(text="d"))
 
     async with talking(agent_of(reply), version) as wire:
         for updates in (await wire.turn("go"), await wire.load()):
             assert said(updates) == "abc"
             assert "'priority': 'high'" in str(of_kind(updates, "plan", "plan_update"))
             assert "'text': 'd'" in str(updates)
+            assert "'locations': [{'path': '/project/a', '_meta': {'k': 1}}]" in str(updates)
 
 
 async def test_any_generated_method_can_be_handled_and_is_advertised(version):

@@ -1,9 +1,11 @@
 """Read by the type checkers, and never run. Each line that ends in `# wrong` must fail, and no other."""
 
+from collections.abc import AsyncIterator
 from typing import assert_never, assert_type
 
 import acpgen.v1.pydantic as models
 from acpgen import v1, v2
+from acpgen.agent import Agent, Session, Turn
 from acpgen.rpc import Transport, codec, negotiate
 
 
@@ -107,3 +109,22 @@ async def connects(transport: Transport) -> None:
     assert_type(opened, models.AgentCaller)
     await opened.aclose()
     v2.connect(transport, v1.Client())  # wrong
+
+
+def declares_an_agent() -> None:
+    async def pool(session: Session[list[int]]) -> AsyncIterator[bytes]:
+        yield b""
+
+    agent = Agent("typed", state=list[int], lifespan=pool)
+    assert_type(agent, Agent[list[int], bytes])
+    model, web, other = agent.option("m", "M", ["a"]), agent.option("w", "W"), agent.resource(pool)
+    agent.option("o", "O", ["a"], default=True)  # wrong
+
+    async def reply(turn: Turn[list[int], bytes]) -> None:
+        assert_type(turn.session.resources, bytes)
+        assert_type((turn.session.get(model), turn.session.get(web), turn.session.get(other)), tuple[str, bool, bytes])
+
+    async def mistaken(turn: Turn[list[int], str]) -> None: ...
+
+    agent.prompt(reply)
+    agent.prompt(mistaken)  # wrong

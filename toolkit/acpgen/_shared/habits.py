@@ -47,3 +47,9 @@ DROPS_MEDIA_BESIDE_FILES = Habit(
 FAILS_ON_MISSING_FILE = Habit(
     "Gemini 0.72", "reads a file before it creates it, and gives up at any error", only=("gemini-cli",)
 )
+DROPS_EARLY_UPDATES = Habit(
+    "CodeCompanion, Zed", "drops the commands that come right behind the `session/new` response", only=("zed",)
+)
+ASKS_FOR_SIGN_IN_IN_META = Habit(
+    "the ACP Registry's check, Zed", 'asks for a sign-in command by `_meta["terminal-auth"]`'
+)

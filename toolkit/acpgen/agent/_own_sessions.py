@@ -59,7 +59,7 @@ class OwnSessions(ABC):
         """Tell the conversation so far. The session's lifespan has begun."""
 
     async def save(self, peer: Peer, saved: SavedSession) -> None:  # noqa: B027
-        """Called once a new session is set up, after each turn, and when the title, an option or a permission has changed.
+        """Called for a new session, after each turn, and when the title, an option or a permission has changed.
 
         Clients may rename sessions only if you define this.
         """

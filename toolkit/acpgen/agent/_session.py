@@ -6,6 +6,8 @@ from contextlib import suppress
 from types import GenericAlias, MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
+from msgspec.structs import replace
+
 from acpgen import v2
 from acpgen._shared.values import absolute_path, new_id
 from acpgen.agent._declared import Resource
@@ -114,9 +116,11 @@ class Session(SessionTypes[S, R]):
         update = users_update(update)
         if isinstance(update, v2.AvailableCommandsUpdate):
             self._settings.sent_commands = update.available_commands
-            return await self._announce(commands=True, meta=update.meta)
-        await self._updates.send(update)
-        return self._updates.saver.keep_saving()
+            if self._settings.told:
+                await self._updates.send(replace(update, available_commands=self._settings.shown_commands()))
+        else:
+            await self._updates.send(update)
+            self._updates.saver.keep_saving()
 
     def warn(self, title: str, description: str) -> None:
         """Tell the user of a problem outside any turn's work, in a way that every client shows. It is also logged.
@@ -194,11 +198,9 @@ class Session(SessionTypes[S, R]):
         self._settings.sent_commands = [each for each in self._settings.sent_commands if each.name not in names]
         await self._announce(commands=True)
 
-    async def _announce(self, *, commands: bool = False, meta: dict[str, Any] | None = None) -> None:
+    async def _announce(self, *, commands: bool = False) -> None:
         if self._settings.told:
-            update = self._settings.update(commands=commands)
-            update.meta = meta
-            self._updates.tell(update)
+            self._updates.tell(self._settings.update(commands=commands))
             await self._updates.connection.drain()
 
     # Remembered permissions

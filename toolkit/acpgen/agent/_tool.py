@@ -19,12 +19,13 @@ from acpgen._shared.values import as_list, listed_values, new_id
 from acpgen.agent._activity import Activity
 from acpgen.agent._permissions import ask_permission
 from acpgen.agent.entries import Edit
+from acpgen.conversions import adopt
 from acpgen.rpc.cancellation import Cancellable
 from acpgen.rpc.errors import AcpError, ConnectionClosed, UsageError
 from acpgen.rpc.limits import MIB
 
-Location = str | os.PathLike[str] | tuple[str | os.PathLike[str], int]
-"""A path, or a path and a line counted from 1."""
+Location = str | os.PathLike[str] | tuple[str | os.PathLike[str], int] | v2.ToolCallLocation
+"""A path, a path and a line counted from 1, or the protocol's own type."""
 
 _KINDS = listed_values(v2.ToolKind)
 _CAN_CANCEL = v2.ToolCallCapabilities(cancel=v2.ToolCallCancelCapabilities())
@@ -203,7 +204,7 @@ class Tool:
         name: str | None = None,
         status: v2.ToolCallStatus | None = None,
         locations: Iterable[Location] | None = None,
-        content: Iterable[str | v2.ContentBlock] | None = None,
+        content: v2.ContentBlock | Iterable[str | v2.ContentBlock] | None = None,
         raw_input: Any = None,
         raw_output: Any = None,
         meta: dict[str, Any] | UnsetType | None = UNSET,
@@ -215,7 +216,7 @@ class Tool:
         )
         update = v2.ToolCallUpdate(tool_call_id=self.id, meta=meta, **fields)
         if content is not None:
-            blocks = [content] if isinstance(content, v2.ContentBlock) else as_list(content)
+            blocks = as_list(content) if isinstance(content, Iterable) and not hasattr(content, "type") else [content]
             update.content = [v2.Content(content=as_block(block)) for block in blocks]
         if raw_output is not None:
             update.raw_output = raw_output
@@ -323,10 +324,17 @@ class Tool:
         if (kind := fields.get("kind", "other")) not in _KINDS and not kind.startswith("_"):
             raise UsageError(f"the kind of a tool call is one of {_KINDS}, not {kind!r}")
         if "locations" in fields:
-            absolute = self._activity.context.session.path
-            pairs = [place if isinstance(place, tuple) else (place, None) for place in as_list(fields["locations"])]
-            fields["locations"] = [v2.ToolCallLocation(path=absolute(path), line=line or None) for path, line in pairs]
+            fields["locations"] = [*map(self._location, as_list(fields["locations"]))]
         return fields
+
+    def _location(self, place: Location) -> v2.ToolCallLocation:
+        absolute = self._activity.context.session.path
+        if isinstance(place, str | os.PathLike):
+            return v2.ToolCallLocation(path=absolute(place))
+        if isinstance(place, tuple):
+            return v2.ToolCallLocation(path=absolute(place[0]), line=place[1] or None)
+        location: v2.ToolCallLocation = adopt(place, v2.ToolCallLocation)
+        return replace(location, path=absolute(location.path))
 
     def _check_open(self) -> None:
         if self._status is None or self._status in FINAL:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from acpgen import v1, v2
 from acpgen._shared.client_link import Hook, V2Agent, package_version, renamed, with_capabilities
+from acpgen._shared.habits import DROPS_EARLY_UPDATES
 from acpgen._shared.v1_adapter.client_link import V1Link
 from acpgen._shared.v1_adapter.client_updates import V1Writer
 from acpgen._shared.values import listed_values
@@ -27,7 +28,7 @@ Handle = Callable[[Any], Awaitable[Any]]
 
 _STOP_REASONS = listed_values(v1.StopReason)
 _REPEAT_COMMANDS_AFTER = 0.25
-"""Zed and CodeCompanion learn a new session's id a moment after its response, and drop updates that come sooner."""
+"""Some editors learn a new session's id a moment after its response: see `habits.DROPS_EARLY_UPDATES`."""
 
 
 class V1Handler(v1.Agent):
@@ -137,12 +138,12 @@ class V1Handler(v1.Agent):
         await self.connection.drain()
 
     async def _repeat_commands(self) -> None:
-        """A client that has sent a prompt by now is a program, which reads its updates in order. Zed never is."""
+        """A client that has sent a prompt by now is a program and needs no repeat, unless it is known to."""
         info = self.client.handshake.client_info
         while self._repeats:
             due, writer = self._repeats[0]
             await anyio.sleep(max(0, due - monotonic()))
-            if not writer.turns.prompted or (info and info.name.lower() == "zed"):
+            if not writer.turns.prompted or (info and info.name.lower() in DROPS_EARLY_UPDATES.only):
                 await self._announce_commands(writer, False)
             self._repeats.popleft()
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
+import msgspec
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
@@ -162,10 +163,15 @@ class V1Writer(UpdateWriter):
         kind = next(chunk for whole, chunk in _CHUNKS.items() if isinstance(message, whole))
         if (kind, message.message_id) in self._messages:
             raise cannot_express("a change to a message that has been sent")
-        meta = message.meta or None
-        return self._chunks(
-            [kind(message_id=message.message_id, content=block, meta=meta) for block in message.content or ()]
-        )
+        members = self._members(message, *kind.__struct_fields__)
+        return self._chunks([kind(**members | {"content": block}) for block in message.content or ()])
+
+    def _members(self, update: msgspec.Struct, *carried: str) -> dict[str, Any]:
+        """Those members of an update that are set and named in `carried`. Any other that is set is reported."""
+        given = {name: value for name, value in asdict(update).items() if value is not UNSET and value is not None}
+        for name in given.keys() - carried:
+            self.context.left_out(f"{type(update).__name__}.{name}")
+        return {name: given[name] for name in carried if name in given}
 
     # Tool calls
 
@@ -188,6 +194,7 @@ class V1Writer(UpdateWriter):
     def _tool_content(self, chunk: v2.ToolCallContentChunk) -> Notifications:
         if (text := continued_text(chunk)) is not None:
             return self._append(chunk.tool_call_id, text)
+        self._members(chunk, "tool_call_id", "content", *(["meta"] if chunk.meta == CONTINUES else ()))
         return self._append(chunk.tool_call_id, to_v1.tool_call_content(chunk.content, self.context))
 
     def _append(self, call_id: str, item: v1.ToolCallContent | str) -> Notifications:
