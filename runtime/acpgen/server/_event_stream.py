@@ -6,10 +6,10 @@ from time import monotonic
 import anyio
 
 from acpgen.rpc.backend import current_backend
+from acpgen.server._batching import let_gather
 from acpgen.server._exchange import Refused
 from acpgen.server._tail import Tail, TailBudget
 from acpgen.transports.http_wire import FINISHED
-from acpgen.transports.pacer import let_gather
 
 _BURST = 0.000_15
 """Writes closer together than this are not answers to the client, which cannot be so quick."""

@@ -11,10 +11,11 @@ import anyio
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.transport import Inbox
+from acpgen.server._batching import let_gather
 from acpgen.server._exchange import Refused, Request, Response, choose_subprotocol
 from acpgen.server._link import SHUTTING_DOWN, Ending, Link
 from acpgen.transports.http_wire import CONNECTION_ID, peek
-from acpgen.transports.pacer import Pacer, let_gather
+from acpgen.transports.pacer import Pacer
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup

@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from acpgen.rpc.transport import Transport as Transport
     from acpgen.transports._process import ChildProcess as ChildProcess
     from acpgen.transports._process import spawn as spawn
-    from acpgen.transports._remote.remote_client import HttpStatusError as HttpStatusError
     from acpgen.transports._remote.remote_client import remote as remote
+    from acpgen.transports._remote.target import HttpStatusError as HttpStatusError
     from acpgen.transports._standard import stdio as stdio
     from acpgen.transports._stream import byte_stream as byte_stream
     from acpgen.transports.memory import memory_pair as memory_pair
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "ChildProcess": "transports._process",
-        "HttpStatusError": "transports._remote.remote_client",
+        "HttpStatusError": "transports._remote.target",
         "Inbox": "rpc.transport",
         "Transport": "rpc.transport",
         "byte_stream": "transports._stream",

@@ -2,11 +2,7 @@
 
 from time import monotonic
 
-from acpgen.rpc.backend import current_backend
-
 _BURST = 0.001
-_TURNS = 8
-_GATHER = 0.000_2
 
 
 class Pacer:
@@ -25,15 +21,3 @@ class Pacer:
         now = monotonic()
         lone, self._burst_until = now > self._burst_until, now + _BURST
         return lone
-
-
-async def let_gather(batch: int) -> None:
-    """Between the small writes of a burst, give a sender that yields for each message some turns to queue more.
-
-    With nothing else to run they pass in microseconds, and on a busy loop they are cut short.
-    """
-    pause, until = current_backend().pause, monotonic() + _GATHER
-    for _ in range(_TURNS if batch <= 2 * _TURNS else 0):
-        await pause()
-        if monotonic() > until:
-            return

@@ -63,12 +63,19 @@ class CallersChannel(Channel):
         request = client.build_request(method, url, headers=headers, content=body, timeout=self._timeout)
         if self._host is not None:
             request.url = _UnsharedUrl(request.url, self._host)
+            request.extensions["trace"] = self._note_socket
         response = await client.send(request, stream=True)
-        if self._host is not None and response.http_version == "HTTP/2" and not response.history:
-            self._socket = response.extensions.get("network_stream")
+        if response.http_version != "HTTP/2" or response.history:
+            # The pool itself closes an HTTP/1.1 socket when need be, and after a redirect the socket may be shared.
+            self._socket = None
         return httpcore2.Response(
             response.status_code, headers=response.headers.raw, content=_Body(response), extensions=response.extensions
         )
+
+    async def _note_socket(self, event: str, details: Mapping[str, Any]) -> None:
+        """Learn of the socket as it opens, so that it can be closed even if its request is cancelled."""
+        if event.endswith((".connect_tcp.complete", ".connect_unix_socket.complete", ".start_tls.complete")):
+            self._socket = details["return_value"]
 
     async def aclose(self) -> None:
         if self._socket is not None:

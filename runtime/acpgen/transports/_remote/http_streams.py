@@ -166,7 +166,9 @@ class SessionStreams:
     async def _run(self, stream: _SessionStream, previous: _SessionStream | None) -> None:
         if previous is not None:
             await previous.gone.wait()
-        if (lost := await self._read(stream)) is not None:
+        lost = await self._read(stream)
+        # An acpgen endpoint always hands over the end of a stream. Other servers may drop that of an ended session.
+        if lost is not None and (self._http.resumable or not stream.released):
             # If the whole link has gone, the connection's stream says best why. It may also say that the session ended.
             await self.wait_if_ending()
             over = stream.released or (stream.parent is not None and isinstance(lost, StreamEnded))

@@ -10,12 +10,10 @@ from urllib.parse import unquote_to_bytes, urlsplit, urlunsplit
 
 from acpgen.rpc.errors import UsageError, needs_extra
 from acpgen.rpc.transport import Transport
-from acpgen.transports._remote.target import HttpStatusError, Target
+from acpgen.transports._remote.target import Target
 
 if TYPE_CHECKING:
     import httpx2
-
-__all__ = ["HttpStatusError", "remote"]
 
 
 def remote(
