@@ -39,7 +39,7 @@ def pytest(session: nox.Session, *args: str) -> None:
 @nox.session
 def dev(session: nox.Session) -> None:
     """Make .nox/dev, one environment with all that any session needs. Needs Node."""
-    install_peers(session, "lint", "stress", "hosts", "generation")
+    install_peers(session, "lint", "stress", "hosts", "frameworks", "generation")
 
 
 @nox.session
@@ -66,7 +66,7 @@ def demo(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The tests that need only Python. Use `--force-python` for another version."""
-    install(session, "all", "test", "generation")
+    install(session, ",".join(CORE_EXTRAS), "test", "generation")
     pytest(session)
 
 
@@ -84,10 +84,11 @@ def lowest(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """ruff on all code, strict mypy on the source, pyright on generated code, and the layers."""
-    install(session, "all", "test", "lint", "generation")
+    install(session, "all", "test", "lint", "frameworks", "generation")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("mypy", "--platform", "win32", "--cache-dir", ".mypy_cache/win32")
     session.run("pyright")
     session.run("lint-imports")
     pytest(session, "-m", "pyright")
@@ -112,7 +113,7 @@ def interop(session: nox.Session) -> None:
 @nox.session
 def agents(session: nox.Session) -> None:
     """Drive the real Claude, Gemini and Codex agents on a mock model. Needs Linux and Node 22."""
-    install_peers(session, "hosts")
+    install_peers(session, "hosts", "frameworks")
     offline = f"{REAL_AGENTS}/offline.sh"
     session.run(offline, "pytest", "-q", "-n", WORKERS, "-m", "agents", REAL_AGENTS, *session.posargs, external=True)
 
@@ -122,6 +123,13 @@ def programs(session: nox.Session) -> None:
     """Run users' programs under asyncio.run, uvloop, eager tasks, uvicorn, pytest-asyncio and Jupyter."""
     install(session, "all", "test", "hosts")
     pytest(session, "-m", "programs", "tests/programs")
+
+
+@nox.session
+def integrations(session: nox.Session) -> None:
+    """Serve agents of the real frameworks on scripted models, and use real MCP servers."""
+    install(session, "all", "test", "frameworks")
+    pytest(session, "-m", "integrations")
 
 
 @nox.session

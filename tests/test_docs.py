@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+MARKS = dict.fromkeys(["integrations.md", "mcp.md"], pytest.mark.integrations)
 
 
 def examples(page):
@@ -18,7 +19,11 @@ def examples(page):
 
 @pytest.mark.parametrize(
     ("page", "index"),
-    [pytest.param(page, n, id=f"{page.name}-{n + 1}") for page in PAGES for n in range(len(examples(page)))],
+    [
+        pytest.param(page, n, id=f"{page.name}-{n + 1}", marks=MARKS.get(page.name, ()))
+        for page in PAGES
+        for n in range(len(examples(page)))
+    ],
 )
 def test_example_runs(page, index, tmp_path):
     *earlier, code = examples(page)[: index + 1]

@@ -76,6 +76,7 @@ async def test_echo_agent(version):
         assert said(await wire.turn("hi")) == "You said: hi"
 
 
+@pytest.mark.integrations
 async def test_coding_agent(version, tmp_path, monkeypatch):
     monkeypatch.delenv("MODEL", raising=False)
     monkeypatch.syspath_prepend(EXAMPLES)
@@ -101,6 +102,7 @@ async def test_coding_agent(version, tmp_path, monkeypatch):
         assert statuses(wire.take())[-1] == ("failed" if version == 1 else "cancelled")
 
 
+@pytest.mark.integrations
 async def test_the_coding_agent_remembers_a_cancelled_turn_that_wrote_a_file(tmp_path, monkeypatch):
     from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 

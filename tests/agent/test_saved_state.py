@@ -125,6 +125,7 @@ async def test_state_comes_back_equal(state):
     assert (back, repr(back)) == (state, repr(state))
 
 
+@pytest.mark.integrations
 @pytest.mark.anyio
 async def test_a_dataclass_may_hold_the_messages_of_pydantic_ai():
     messages = pytest.importorskip("pydantic_ai.messages")

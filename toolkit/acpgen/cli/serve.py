@@ -20,7 +20,6 @@ from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log
 from acpgen.rpc.transport import Transport
 from acpgen.server import ConnectionHandler, Endpoint, Request, bearer
-from acpgen.server._link import SHUTTING_DOWN
 from acpgen.transports import spawn
 from acpgen.transports.relay import relay
 
@@ -116,7 +115,7 @@ def _forwarder(argv: Sequence[str], env: Mapping[str, str], limits: Limits) -> C
         child = spawn(*argv, env=env, stderr=show)
         client.bindings = bindings
         try:
-            await relay(client, child, limits, farewell=SHUTTING_DOWN)
+            await relay(client, child, limits, farewell="the server is shutting down")
         except (ConnectionClosed, LimitError) as error:
             log.warning("a connection ended: %s", error.summary if isinstance(error, ProcessError) else error)
 
