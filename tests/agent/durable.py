@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy as sa
 
 from acpgen.agent import Entry, SessionRecord, StoreError
-from acpgen.agent.journal import Journal
+from acpgen.agent._journal import Journal
 from acpgen.agent.sql import FORMAT, SqlStore
 from acpgen.transports import spawn
 from tests.agent.sessions import SessionsOnAStore, counter, waiting

@@ -3,7 +3,7 @@
 import pytest
 
 from acpgen.agent import Entry, SessionLost, SessionRecord, StoreError
-from acpgen.agent.journal import copy_session
+from acpgen.agent._journal import copy_session
 
 
 def record_of(session_id, owner=None, **fields):

@@ -7,8 +7,8 @@ import pytest
 from acpgen import v2
 from acpgen._shared import patches
 from acpgen.agent import Entry, MemoryStore, StoreError
-from acpgen.agent.entries import Edit
-from acpgen.agent.journal import Journal
+from acpgen.agent._entries import Edit
+from acpgen.agent._journal import Journal
 from acpgen.agent.store import StoreFull
 from acpgen.rpc import RpcError
 from acpgen.rpc.limits import MIB

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpgen.agent import MemoryStore
-from acpgen.agent.journal import Journal
+from acpgen.agent._journal import Journal
 from acpgen.agent.sql import SqlStore
 from acpgen.rpc import EncodeError
 from tests.agent.store_contract import record_of

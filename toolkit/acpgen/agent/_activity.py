@@ -8,10 +8,10 @@ from typing import Any
 from acpgen import v2
 from acpgen._shared.client_link import ClientLink
 from acpgen.agent._declared import Declared
+from acpgen.agent._journal import Journal
 from acpgen.agent._replay import saved_updates
 from acpgen.agent._session import Session
 from acpgen.agent._updates import Updates
-from acpgen.agent.journal import Journal
 from acpgen.agent.store import SessionRecord
 from acpgen.rpc import codec
 from acpgen.rpc.cancellation import Cancellable

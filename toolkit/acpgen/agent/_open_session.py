@@ -11,6 +11,7 @@ from acpgen import v2
 from acpgen._shared.client_link import ClientLink
 from acpgen.agent._activity import Activity, TurnContext
 from acpgen.agent._declared import Declared, Resource
+from acpgen.agent._journal import Journal
 from acpgen.agent._output import History
 from acpgen.agent._own_sessions import OwnCatalog
 from acpgen.agent._peer import Peer
@@ -21,7 +22,6 @@ from acpgen.agent._session import Session
 from acpgen.agent._session_setup import SessionSetup
 from acpgen.agent._settings import Settings
 from acpgen.agent._updates import ReplayUpdates, Updates
-from acpgen.agent.journal import Journal
 from acpgen.agent.store import SessionLost, SessionRecord, Store
 from acpgen.rpc import codec
 from acpgen.rpc.backend import Condition

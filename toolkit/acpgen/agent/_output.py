@@ -8,9 +8,9 @@ from acpgen import v2
 from acpgen._shared.content import as_block
 from acpgen._shared.values import as_list, new_id
 from acpgen.agent._activity import Activity
+from acpgen.agent._journal import Stream
 from acpgen.agent._tool import Location, Tool
 from acpgen.agent._updates import CHUNK_COST, users_update
-from acpgen.agent.journal import Stream
 from acpgen.conversions import adopt
 from acpgen.rpc.errors import LimitError
 

@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 
 from acpgen._shared.values import new_id
+from acpgen.agent._journal import now
 from acpgen.agent._output import History
 from acpgen.agent._peer import Peer
 from acpgen.agent._session import Session
 from acpgen.agent._session_setup import one_spelling
-from acpgen.agent.journal import now
 from acpgen.agent.store import SessionRecord
 from acpgen.rpc.errors import UsageError
 

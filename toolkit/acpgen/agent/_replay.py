@@ -5,9 +5,9 @@ from contextlib import aclosing
 
 from acpgen import v2
 from acpgen._shared.update_writer import UpdateWriter
+from acpgen.agent._entries import Edit, Update
+from acpgen.agent._journal import Journal
 from acpgen.agent._updates import CHILD_UPDATE, edit_notifications, track
-from acpgen.agent.entries import Edit, Update
-from acpgen.agent.journal import Journal
 from acpgen.rpc import codec
 from acpgen.rpc.connection import Connection
 from acpgen.rpc.errors import CapabilityError, DecodeError, LimitError

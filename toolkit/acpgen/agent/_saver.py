@@ -6,7 +6,7 @@ from typing import Any
 
 import anyio
 
-from acpgen.agent.journal import Journal
+from acpgen.agent._journal import Journal
 from acpgen.agent.store import Entry, SessionLost, StoreError
 from acpgen.rpc.backend import Condition
 from acpgen.rpc.connection import Connection
@@ -37,20 +37,31 @@ class Saver:
         self._on_saved = on_saved
         self._wake: Condition | None = None
         """Set while the background task runs."""
-        self._urgent = self._stopped = False
+        self._save_ended: Condition | None = None
+        self._saving = self._urgent = self._stopped = False
         journal.on_backlog = self._save_soon
 
     async def save(self, prompt: Entry | None = None) -> None:
-        """It cannot be cancelled."""
-        try:
-            await self.journal.save(prompt)
-        except SessionLost as error:
-            self.lost = error
-            self._on_lost()
-            raise
-        if self._on_saved and prompt is None:
-            with anyio.CancelScope(shield=True):
-                await self._on_saved()
+        """Wait for any earlier save, and then save. It cannot be cancelled."""
+        backend = self._connection.backend
+        with backend.cancel_scope() as scope:
+            scope.shield = True
+            while self._saving:
+                self._save_ended = self._save_ended or backend.condition()
+                await self._save_ended.wait()
+            self._saving = True
+            try:
+                await self.journal.save(prompt)
+                if self._on_saved and prompt is None:
+                    await self._on_saved()
+            except SessionLost as error:
+                self.lost = error
+                self._on_lost()
+                raise
+            finally:
+                self._saving = False
+                if self._save_ended:
+                    self._save_ended.notify_all()
 
     async def save_last(self, state: Any, hint: type[Any]) -> None:
         """The last save of a session. If the state cannot be kept, the history still is."""
@@ -61,7 +72,7 @@ class Saver:
             log_failure("saving a session's state", error)
         if self.journal.unsaved and not self.lost:
             with suppress(SessionLost):
-                await self.journal.save()
+                await self.save()
 
     def keep_saving(self) -> None:
         """Save now and then while there is work, to bound what a kill loses and to notice another node's takeover."""

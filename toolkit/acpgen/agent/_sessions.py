@@ -13,12 +13,12 @@ from acpgen import v2
 from acpgen._shared.client_link import ClientLink
 from acpgen._shared.values import new_id
 from acpgen.agent._declared import Declared, invalid
+from acpgen.agent._journal import copy_session, now
 from acpgen.agent._open_session import OpenSession
 from acpgen.agent._own_sessions import EPOCH, LISTED_META, OwnCatalog, OwnSessions
 from acpgen.agent._peer import Peer
 from acpgen.agent._prompt_text import as_title
 from acpgen.agent._session_setup import SessionSetup, directory, one_spelling
-from acpgen.agent.journal import copy_session, now
 from acpgen.agent.store import SessionExists, SessionNotFound, SessionRecord, Store
 from acpgen.rpc.backend import Condition
 from acpgen.rpc.errors import Code, RpcError

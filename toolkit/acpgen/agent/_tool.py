@@ -17,8 +17,8 @@ from acpgen._shared.content import FINAL, as_block
 from acpgen._shared.tool_content import CONTINUES
 from acpgen._shared.values import as_list, listed_values, new_id
 from acpgen.agent._activity import Activity
+from acpgen.agent._entries import Edit
 from acpgen.agent._permissions import ask_permission
-from acpgen.agent.entries import Edit
 from acpgen.conversions import adopt
 from acpgen.rpc.cancellation import Cancellable
 from acpgen.rpc.errors import AcpError, ConnectionClosed, UsageError

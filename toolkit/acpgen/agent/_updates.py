@@ -10,9 +10,9 @@ from acpgen import v2
 from acpgen._shared.content import FINAL, as_block
 from acpgen._shared.update_writer import UpdateWriter
 from acpgen._shared.values import new_id, version_of
+from acpgen.agent._entries import Chunk, Edit, Update
+from acpgen.agent._journal import Journal, Stream
 from acpgen.agent._saver import Saver
-from acpgen.agent.entries import Chunk, Edit, Update
-from acpgen.agent.journal import Journal, Stream
 from acpgen.agent.store import Entry, SessionRecord, StoreError
 from acpgen.conversions import adopt
 from acpgen.rpc import codec

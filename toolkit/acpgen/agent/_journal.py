@@ -9,9 +9,9 @@ import anyio
 import msgspec
 
 from acpgen import v2
-from acpgen.agent import entries
+from acpgen.agent import _entries as entries
+from acpgen.agent._entries import Chunk, Edit, Update
 from acpgen.agent._saved_state import EMPTY, describe, dump_state, load_state
-from acpgen.agent.entries import Chunk, Edit, Update
 from acpgen.agent.store import Entry, SessionLost, SessionRecord, Store, StoreError, StoreFull
 from acpgen.rpc import codec
 from acpgen.rpc.errors import EncodeError, LimitError, RpcError
@@ -90,7 +90,6 @@ class Journal:
         self._keyed: dict[str, Entry] = {}
         self._pin_saved = False
         self._failure: StoreError | None = None
-        self._saving = anyio.Lock(fast_acquire=True)
 
     @property
     def unsaved(self) -> bool:
@@ -198,16 +197,17 @@ class Journal:
     # Saving
 
     async def save(self, prompt: Entry | None = None) -> None:
-        """Write what is waiting, and then `prompt`, which is not kept if this fails. It cannot be cancelled."""
-        with anyio.CancelScope(shield=True):
-            async with self._saving:
-                self._seal()
-                if self._store is not None:
-                    await self._write(self._store, prompt)
-                elif prompt:
-                    self._append(prompt)
-                if prompt:
-                    self._record.stop_reason = "cancelled"
+        """Write what is waiting, and then `prompt`, which is not kept if this fails.
+
+        The caller must let one save finish before the next, and must not cancel it.
+        """
+        self._seal()
+        if self._store is not None:
+            await self._write(self._store, prompt)
+        elif prompt:
+            self._append(prompt)
+        if prompt:
+            self._record.stop_reason = "cancelled"
 
     async def _write(self, store: Store, prompt: Entry | None) -> None:
         record, state = self._record, self._state
