@@ -160,3 +160,13 @@ async def test_a_lifespan_that_refuses_neither_saves_nor_deletes_a_thread():
     async with talking(agent, 2, session=False) as wire:
         assert (await wire.refusal("session/new", cwd=CWD)).code == -32603
     assert threads.saved[ODD_ID].title == "Old"
+
+
+async def test_an_id_that_is_open_already_is_refused():
+    class Same(Threads):
+        async def create(self, peer, cwd, forked_from):
+            return "same"
+
+    async with talking(agent_on(Same()), 2) as wire:
+        assert "exists already" in (await wire.refusal("session/new", cwd=CWD)).message
+        await wire.turn("still here")

@@ -107,6 +107,22 @@ async def test_commands_reach_a_v1_client_that_drops_those_right_behind_the_resp
         assert await wire.until_update("available_commands_update", len(wire.log)) == first
 
 
+@pytest.mark.parametrize(("name", "times"), [("zed", 2), ("a program", 1)])
+async def test_a_client_that_prompts_at_once_gets_the_commands_again_only_if_it_is_zed(name, times):
+    agent = agent_of(obey)
+    agent.command("review", "Review")(lambda turn, argument: turn.say(argument))
+    async with talking(agent, 1, session=False) as wire:
+        await wire.call("initialize", protocolVersion=1, clientInfo={"name": name, "version": "1"})
+        first = (await wire.new())["sessionId"]
+        await wire.turn("go")
+        await wire.new()
+        await wire.settle()
+        # Repeats come in order, so by the second session's the first has had its own.
+        await wire.until(lambda message: message.get("params", {}).get("sessionId") == wire.session, len(wire.log))
+    lists = [each for each in wire.requests("session/update") if "availableCommands" in each["update"]]
+    assert [each["sessionId"] for each in lists].count(first) == times
+
+
 SIGN_IN = """
 import pathlib, sys
 from acpgen.agent import Agent

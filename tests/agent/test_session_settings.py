@@ -4,8 +4,8 @@ import anyio
 import pytest
 
 from acpgen import v2
-from acpgen.agent import Agent, Choice, Command, Option
-from acpgen.rpc import Request, RpcError, UsageError
+from acpgen.agent import Agent, Choice, Command, MemoryStore, Option
+from acpgen.rpc import Limits, Request, RpcError, UsageError
 from tests.agent.wire import CWD, PERMISSION, Refused, agent_of, choose, of_kind, said, talking, text
 
 pytestmark = pytest.mark.anyio
@@ -286,3 +286,71 @@ async def test_a_fork_copies_history_state_and_options_and_then_goes_its_own_way
         assert [said(await wire.load(each)) for each in (wire.session, first)] == ["1b 2b ", "1b "]
     async with talking(agent_of(count), version) as wire:
         assert (await wire.refusal("session/fork", **at)).code == -32601
+
+
+async def test_reply_meta_that_is_not_json_refuses_the_prompt_and_blocks_no_other(version):
+    agent = agent_of(tell)
+    agent.on_request(lambda peer, request: request.reply_meta.update({"it": object()} if request.meta else {}))
+    async with talking(agent, version) as wire:
+        with pytest.raises(Refused, match="-32603"):
+            await wire.result(await wire.begin("bad", _meta={"k": 1}))
+        with anyio.fail_after(10):
+            await wire.turn("good")
+
+
+async def test_a_hook_cleans_up_for_a_deleted_session_and_can_be_tried_again():
+    agent, removed = agent_of(tell), []
+
+    @agent.on_delete
+    async def remove(peer, session_id):
+        removed.append(session_id)
+        if len(removed) == 1:
+            raise RpcError(7, "Busy")
+
+    async with talking(agent, 2) as wire, talking(agent, 2, session=False, caller="other") as stranger:
+        await stranger.call("session/delete", sessionId=wire.session)
+        assert (await wire.refusal("session/delete", sessionId=wire.session)).code == 7
+        await wire.call("session/delete", sessionId=wire.session)
+        assert (removed, await wire.listed()) == ([wire.session] * 2, [])
+
+
+async def test_a_clean_up_that_hangs_is_cut_off():
+    async def lifespan(session):
+        yield
+        await anyio.sleep_forever()
+
+    async with talking(agent_of(tell, lifespan=lifespan), 2, limits=Limits(close_grace=0.01)) as wire:
+        with anyio.fail_after(10):
+            assert await wire.call("session/close", sessionId=wire.session) == {}
+
+
+class Slow(MemoryStore):
+    """Lets other tasks run inside its calls, as a database does."""
+
+    saving = most_at_once = 0
+
+    async def create(self, record):
+        await anyio.wait_all_tasks_blocked()
+        await super().create(record)
+
+    async def save(self, *args):
+        self.saving += 1
+        self.most_at_once = max(self.most_at_once, self.saving)
+        await anyio.wait_all_tasks_blocked()
+        await super().save(*args)
+        self.saving -= 1
+
+
+async def test_a_slow_store_sees_one_save_at_a_time_and_no_session_past_the_limit():
+    async def reply(turn):
+        async with anyio.create_task_group() as tasks:
+            for title in "ab":
+                tasks.start_soon(turn.session.set_title, title)
+
+    async with talking(agent_of(reply, store=(store := Slow()), max_open_sessions=2), 2) as wire:
+        await wire.turn("go")
+        first, second = [await wire.start("session/new", **NEW) for _ in range(2)]
+        with pytest.raises(Refused, match="max_open_sessions"):
+            await wire.result(second)
+        await wire.result(first)
+    assert store.most_at_once == 1

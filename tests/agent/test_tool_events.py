@@ -232,6 +232,15 @@ async def test_a_child_that_fails_says_why():
     assert replayed[-1]["state"]["error"] == {"code": 7, "message": "Lost"}
 
 
+async def test_a_child_that_a_killed_process_left_running_is_replayed_as_cancelled():
+    async def announce(turn):
+        await turn.send(v2.SubagentUpdate(session_id="child", state=v2.RunningStateUpdateFields()))
+
+    async with talking(agent_of(announce), 2) as wire:
+        await wire.turn("go")
+        assert of_kind(await wire.load(), "subagent_update")[-1]["state"]["stopReason"] == "cancelled"
+
+
 # The agent's own machine
 
 
@@ -264,6 +273,9 @@ async def test_local_files_may_be_read_only():
         await wire.turn("go", {"code": -32603, "message": "Internal error"})
 
 
+SLOW_FLOOD = "import time\nfor _ in range(5): print('x' * 20_000, end=''); time.sleep(0.06)\nprint('done', end='')"
+
+
 async def python(turn):
     async with turn.tool("Run", kind="execute") as tool:
         result = await tool.run([sys.executable, "-ISu", "-c", turn.text], output_limit=1000)
@@ -276,7 +288,7 @@ async def test_a_local_command_streams_is_bounded_and_keeps_secrets(version, tmp
         await wire.new(cwd=str(tmp_path))
         updates = await wire.turn("import os; print(os.environ.get('ACME_KEY'), end=''); os._exit(3)")
         assert (said(updates), texts(updates)) == ("3 False None", ["None", "The command ended with exit code 3."])
-        updates = await wire.turn("print('x' * 100_000 + 'done', end='')")
+        updates = await wire.turn(SLOW_FLOOD)
         assert said(updates) == "0 True xdone"
         assert texts(updates)[0].endswith("done")
         assert len(texts(updates)[0]) < 3100

@@ -227,6 +227,14 @@ class Agent(SessionTypes[S, R]):
         self._declared.config_hooks.append(_coroutine(function))
         return function
 
+    def on_delete(self, function: Callable[[Peer, str], Awaitable[object]]) -> Callable[[Peer, str], Awaitable[object]]:
+        """Declare a function that removes what you keep elsewhere for a session that its owner deletes, given its id.
+
+        It runs once the session has closed. If it raises, the session stays in the store, so the user can try again.
+        """
+        self._declared.delete_hooks.append(_coroutine(function))
+        return function
+
     def on_request(self, function: Callable[[Peer, RequestInfo], None]) -> Callable[[Peer, RequestInfo], None]:
         """Declare a plain function that sees each request first. It may set `reply_meta`, or raise `RpcError`."""
         self._declared.request_hooks.append(_plain(function))

@@ -68,6 +68,7 @@ class Declared(msgspec.Struct, kw_only=True):
     signed_in: AsyncFunction | None = None
     extensions: dict[Method[Any], Extension] = {}
     config_hooks: list[AsyncFunction] = []
+    delete_hooks: list[AsyncFunction] = []
     request_hooks: list[Callable[[Any, Any], object]] = []
     error_hooks: list[Callable[[Exception], RpcError | str | None]] = []
 

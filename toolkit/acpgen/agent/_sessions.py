@@ -230,6 +230,8 @@ class Sessions:
     async def delete(self, session_id: str) -> None:
         if await self._catalog.get(session_id, self._owner):
             await self._evict(self._holders(session_id))
+            for hook in self._declared.delete_hooks:
+                await hook(self._peer, session_id)
             await self._catalog.delete(session_id, self._owner)
 
     async def close_all(self) -> None:
