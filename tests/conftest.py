@@ -1,8 +1,11 @@
 import asyncio
 import inspect
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.platforms import WINE
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -17,6 +20,16 @@ def pytest_addoption(parser):
         default="plain",
         help="What runs the asyncio tests: asyncio.run, the same with eager tasks or on uvloop, or anyio's runner.",
     )
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if sys.platform == "win32" and (mark := item.get_closest_marker("posix")):
+            item.add_marker(pytest.mark.skip(reason=f"not on Windows: {mark.args[0]}"))
+        if WINE and (mark := item.get_closest_marker("not_wine")):
+            item.add_marker(pytest.mark.skip(reason=f"not under Wine: {mark.args[0]}"))
+        if WINE and "trio" in map(str, getattr(getattr(item, "callspec", None), "params", {}).values()):
+            item.add_marker(pytest.mark.skip(reason="not under Wine: trio does not start"))
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -145,9 +145,9 @@ async def test_a_subagent_loses_a_folder_that_a_resume_leaves_out(tmp_path):
         assert "outside" in (await read(wire, file, sessionId="child"))["message"]
 
 
-@pytest.mark.parametrize("content", ["a longer text", "x"])
+@pytest.mark.parametrize("content", ["a much longer text", "x"])
 async def test_a_write_keeps_hard_links(wire, tmp_path, content):
-    (path := tmp_path / "work" / "file").write_bytes(b"\xef\xbb\xbfold")
+    (path := tmp_path / "work" / "file").write_bytes(b"\xef\xbb\xbfthe old text")
     (link := tmp_path / "work" / "link").hardlink_to(path)
     assert await write(wire, path, content) is None
     assert (link.read_text("utf-8"), link.samefile(path)) == (f"\ufeff{content}", True)

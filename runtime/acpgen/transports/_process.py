@@ -17,10 +17,10 @@ from acpgen.rpc.log import log, log_failure
 from acpgen.rpc.transport import Inbox
 from acpgen.transports._pipes import Pipes
 from acpgen.transports.descriptors import Descriptor
-from acpgen.transports.launch import ProcessTree, child_environment, resolve_command
+from acpgen.transports.launch import ProcessTree, child_environment, start_tree
 
 if TYPE_CHECKING:
-    from anyio.abc import Process, TaskGroup
+    from anyio.abc import TaskGroup
 
 StrPath = str | os.PathLike[str]
 _STDERR_LINE, _STDERR_TAIL, _STDERR_TAIL_WIDTH = 1 << 20, 20, 1000
@@ -35,7 +35,7 @@ class ChildProcess(Pipes):
         self, argv: Sequence[str], env: Mapping[str, str], cwd: StrPath | None, stderr: Callable[[str], object] | None
     ) -> None:
         self._argv, self._env, self._cwd, self._on_stderr = argv, env, cwd, stderr
-        self._process: Process | None = None
+        self._tree: ProcessTree | None = None
         self._tail: deque[str] = deque(maxlen=_STDERR_TAIL)
         self._stderr_lines = LineReader(
             _STDERR_LINE, self._take_stderr, lambda head, tail: self._take_stderr(head + b" [...] " + tail)
@@ -44,27 +44,27 @@ class ChildProcess(Pipes):
 
     @property
     def pid(self) -> int:
-        return self._started().pid
+        return self._started().leader.pid
 
     @property
     def exit_code(self) -> int | None:
         """None while it runs; negative if a signal ended it."""
-        return self._started().returncode
+        return self._started().leader.returncode
 
     async def wait(self) -> int:
         """Wait for the process to exit. The connection can end before that, or after."""
-        return await self._started().wait()
+        return await self._started().leader.wait()
 
     def another(self) -> "ChildProcess":
         return ChildProcess(self._argv, self._env, self._cwd, self._on_stderr)
 
-    def _started(self) -> "Process":
-        if self._process is None:
+    def _started(self) -> ProcessTree:
+        if self._tree is None:
             raise UsageError("the process starts only when the connection opens")
-        return self._process
+        return self._tree
 
     async def open(self, limits: Limits, tasks: "TaskGroup") -> None:
-        if self._process is not None:
+        if self._tree is not None:
             raise UsageError("this process has already served a connection; call spawn() again")
         if self._cwd is not None and not os.path.isdir(self._cwd):
             raise ProcessError(f"cannot start {self._argv[0]!r}: there is no folder {os.fspath(self._cwd)!r}")
@@ -80,21 +80,14 @@ class ChildProcess(Pipes):
             try:
                 (stdin, to_child), (from_child, stdout) = pipe(theirs, ours), pipe(ours, theirs)
                 errors, stderr = pipe(ours, theirs)
-                self._process = await anyio.open_process(
-                    resolve_command(self._argv, self._env),
-                    stdin=stdin,
-                    stdout=stdout,
-                    stderr=stderr,
-                    env=self._env,
-                    cwd=self._cwd,
-                    start_new_session=True,
+                self._tree = await start_tree(
+                    self._argv, stdin=stdin, stdout=stdout, stderr=stderr, env=self._env, cwd=self._cwd
                 )
             except (OSError, ValueError) as error:
                 raise ProcessError(f"cannot start {self._argv[0]!r}: {error}") from error
             ours.pop_all()
             self._adopt(from_child, to_child, limits)
             self._stderr = Descriptor(errors)
-            self._tree = ProcessTree(self._process)
             tasks.start_soon(self._drain_stderr)
             tasks.start_soon(self._await_exit)
 
@@ -109,7 +102,7 @@ class ChildProcess(Pipes):
             raise await self._exit_error("closed its standard input") from None
 
     async def aclose(self) -> None:
-        if self._process is None:
+        if self._tree is None:
             return
         if self.exit_code is None:
             self._tree.survey()
@@ -151,11 +144,11 @@ class ChildProcess(Pipes):
             await self.wait()
         grace = limits.terminate_grace if self.exit_code is None else min(limits.terminate_grace, _EXIT_WAIT)
         # A launcher may die at once while the agent behind it cleans up. The end of stderr shows that all have gone.
-        if await self._tree.stop(grace, self._stderr_ended.wait):
+        if await self._started().stop(grace, self._stderr_ended.wait):
             log.warning("killed %r, which did not stop when asked", self._argv[0])
         self._stderr.finish()
         await self._stderr_ended.wait()
-        await self._started().aclose()
+        await self._started().leader.aclose()
 
     async def _drain_stderr(self) -> None:
         try:

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeVar
 
 import anyio
 
@@ -19,9 +19,13 @@ from acpgen.rpc.backend import current_backend
 from acpgen.rpc.framing import LineReader
 from acpgen.rpc.transport import Inbox
 
+T = TypeVar("T")
+
 CAN_POLL = sys.platform != "win32"
 _CHUNK = 1 << 16
 _LAST_OUTPUT = _HANG_UP_CHECK = 0.25
+_LAST_READS = 16
+"""Enough to empty a pipe whose writer has exited. A grandchild may go on writing to it for ever."""
 
 
 class Descriptor:
@@ -31,9 +35,10 @@ class Descriptor:
         mode = os.fstat(fd).st_mode
         self.fd = fd
         self.polled = CAN_POLL and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
-        self._unblocked = self.polled and os.get_blocking(fd)
-        if self._unblocked:
+        self._unblocked = False
+        if sys.platform != "win32" and self.polled and os.get_blocking(fd):
             os.set_blocking(fd, False)
+            self._unblocked = True
         self._scope: anyio.CancelScope | None = None
         self._users = 0
         self._closing = self._finishing = False
@@ -42,6 +47,14 @@ class Descriptor:
 
     async def read_lines(self, lines: LineReader, inbox: Inbox | None = None) -> bool:
         """Feed `lines` until the end of input (True), or `finish` or `close` (False). Pause while `inbox` is full."""
+        if self._closing:
+            return False
+        with self._in_use():
+            ended = await (self._read_polled if self.polled else self._read_in_threads)(lines, inbox)
+        lines.end_line()
+        return ended
+
+    async def _read_polled(self, lines: LineReader, inbox: Inbox | None) -> bool:
         ended = False
 
         def read_ready() -> bool:
@@ -55,37 +68,61 @@ class Descriptor:
             lines.feed(data)
             return not ended and not (inbox is not None and inbox.full)
 
-        if self._closing:
-            return False
-        with self._in_use():
-            with anyio.CancelScope() as self._scope:
-                if self._finishing:
-                    self.finish()
-                while not ended:
-                    if not self.polled:
-                        lines.feed(data := await self._in_thread(os.read, _CHUNK))
-                        ended = not data
-                    elif inbox is not None:
-                        await current_backend().while_readable(self.fd, read_ready)
-                    else:
-                        # These lines may go to users' code, which expects to run in a task and not in a callback.
-                        await anyio.wait_readable(self.fd)
-                        read_ready()
-                    while inbox is not None and inbox.full and not ended and not self._writer_gone():
-                        with anyio.move_on_after(_HANG_UP_CHECK):
-                            await inbox.wait_for_room()
-            if self.polled and not self._closing:
-                # What the writer left in the pipe is at most the pipe's size.
-                for _ in range(16):
+        with self._until_finished():
+            while not ended:
+                if inbox is not None:
+                    await current_backend().while_readable(self.fd, read_ready)
                     if not ended:
-                        read_ready()
-        lines.end_line()
+                        await self._wait_for_room(inbox)
+                else:
+                    # These lines may go to users' code, which expects to run in a task and not in a callback.
+                    await anyio.wait_readable(self.fd)
+                    read_ready()
+        for _ in range(_LAST_READS):
+            if not (ended or self._closing):
+                read_ready()
         return ended
 
+    async def _read_in_threads(self, lines: LineReader, inbox: Inbox | None) -> bool:
+        # The thread leaves its result here, so that none is lost when the time runs out while the loop is busy.
+        arrived: list[bytes] = []
+        waiting, last_reads = False, _LAST_READS
+
+        def read() -> None:
+            nonlocal waiting
+            waiting = True
+            arrived.append(os.read(self.fd, _CHUNK))
+            waiting = False
+
+        while last_reads and not (waiting or self._closing):
+            last_reads -= self._finishing
+            with self._until_finished():
+                if inbox is not None:
+                    await self._wait_for_room(inbox)
+                await self._in_thread(read)
+            while arrived:
+                if not (data := arrived.pop(0)):
+                    return True
+                lines.feed(data)
+        return False
+
+    def _until_finished(self) -> anyio.CancelScope:
+        self._scope = anyio.CancelScope()
+        if self._finishing:
+            self.finish()
+        return self._scope
+
+    async def _wait_for_room(self, inbox: Inbox) -> None:
+        """Once the writer has gone, the little that is left is read anyway, or stuck handlers would hide the end."""
+        while inbox.full and not ((self._finishing and not self.polled) or self._writer_gone()):
+            with anyio.move_on_after(_HANG_UP_CHECK):
+                await inbox.wait_for_room()
+
     def _writer_gone(self) -> bool:
-        """Then the little that is left is read regardless, or stuck handlers would hide the end of input for ever."""
-        if not self.polled:
-            return self._finishing
+        if sys.platform == "win32":
+            from acpgen.transports.windows import writer_has_closed
+
+            return writer_has_closed(self.fd)
         poller = select.poll()
         poller.register(self.fd, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
         return bool(poller.poll(0))
@@ -101,7 +138,7 @@ class Descriptor:
             with self._in_use(), anyio.CancelScope() as self._scope:
                 while data:
                     try:
-                        data = data[os.write(self.fd, data) if self.polled else await self._in_thread(os.write, data) :]
+                        data = data[os.write(self.fd, data) if self.polled else await self._write_in_thread(data) :]
                     except BlockingIOError:
                         await anyio.wait_writable(self.fd)
                 return
@@ -113,10 +150,13 @@ class Descriptor:
         if self._scope is not None:
             self._scope.cancel()
 
-    async def _in_thread(self, function: Callable[[int, Any], Any], argument: Any) -> Any:
-        def work() -> Any:
+    async def _write_in_thread(self, data: memoryview) -> int:
+        return await self._in_thread(lambda: os.write(self.fd, data))
+
+    async def _in_thread(self, function: Callable[[], T]) -> T:
+        def work() -> T:
             with self._in_use():
-                return function(self.fd, argument)
+                return function()
 
         return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._threads)
 
@@ -131,6 +171,6 @@ class Descriptor:
                 self._users -= 1
                 if self._closing and not self._users and self.fd >= 0:
                     fd, self.fd = self.fd, -1
-                    if self._unblocked:
+                    if sys.platform != "win32" and self._unblocked:
                         os.set_blocking(fd, True)  # The mode is shared with whoever else holds the pipe.
                     os.close(fd)

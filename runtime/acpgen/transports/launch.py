@@ -3,9 +3,7 @@
 import atexit
 import os
 import shlex
-import shutil
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -16,7 +14,9 @@ import anyio
 
 from acpgen.rpc.errors import ProcessError
 
-if TYPE_CHECKING:
+if sys.platform == "win32":
+    from acpgen.transports.windows import JobProcess as Process
+elif TYPE_CHECKING:
     from anyio.abc import Process
 
 WINDOWS = sys.platform == "win32"
@@ -24,7 +24,8 @@ WINDOWS = sys.platform == "win32"
 _SAFE_POSIX = ("HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 _SAFE_WINDOWS = (
     *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATH", "PATHEXT", "PROCESSOR_ARCHITECTURE"),
-    *("PROGRAMFILES", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE", "WINDIR"),
+    *("PROGRAMDATA", "PROGRAMFILES", "PROGRAMFILES(X86)", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME"),
+    *("USERPROFILE", "WINDIR"),
 )
 _NETWORK = {
     *("ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "WS_PROXY", "WSS_PROXY", "GRPC_PROXY", "NO_GRPC_PROXY"),
@@ -35,6 +36,9 @@ _NETWORK = {
     *("UV_NATIVE_TLS", "CODEX_CA_CERTIFICATE"),
 }
 """Proxies and trusted certificates, without which a child may not reach the network. Programs read either case."""
+
+_PROGRAMS = (".com", ".exe", ".bat", ".cmd")
+"""What Windows can start with no shell. `PATHEXT` also lists scripts, such as `.js`."""
 
 _EXIT_GRACE = 1.0
 
@@ -57,31 +61,62 @@ def split_command(line: str) -> list[str]:
     return list(lexer)
 
 
-def resolve_command(argv: Sequence[str], env: Mapping[str, str]) -> list[str]:
+def resolve_command(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str | os.PathLike[str] | None = None
+) -> list[str]:
     """On Windows, find the program as a shell would, since npm installs agents as `.cmd` shims."""
     if not WINDOWS:
         return list(argv)
-    names = [argv[0] + suffix for suffix in env.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").lower().split(";") if suffix]
-    # The bare name comes last: beside each shim, npm puts a shell script without a suffix.
-    found = (shutil.which(name, path=env.get("PATH")) for name in [*names, argv[0]])
-    program = next(filter(None, found), argv[0])
-    if program.lower().endswith((".cmd", ".bat")):
-        # cmd.exe parses the arguments again, by rules that no quoting makes safe.
-        for position, argument in enumerate(argv[1:], 1):
-            if special := set(argument) & set('"%!^&|<>\r\n'):
+    program = _find_on_windows(argv[0], env, cwd or os.curdir) or argv[0]
+    if program.lower().rstrip(". ").endswith((".cmd", ".bat")):
+        # cmd.exe parses the whole line again, by rules that no quoting makes safe.
+        for position, word in enumerate([program, *argv[1:]]):
+            # A path with a space gets quotes, and it holds none of its own.
+            if special := set(word) & set("%" if position == 0 and " " in word else '"%!^&|<>\r\n'):
                 raise ProcessError(
-                    f"cannot start {program!r}: argument {position} contains {min(special)!r}, "
-                    "which cmd.exe would interpret; start the program behind the shim instead"
+                    f"cannot start {program!r}: {f'argument {position}' if position else 'its path'} contains "
+                    f"{min(special)!r}, which cmd.exe would interpret; start the program behind the shim instead"
                 )
     return [program, *argv[1:]]
 
 
-class ProcessTree:
-    """A child that leads its own process group, and its descendants. If it is never stopped, it ends when we exit."""
+def _find_on_windows(name: str, env: Mapping[str, str], cwd: str | os.PathLike[str]) -> str | None:
+    """Unlike `shutil.which`, this uses the child's folder and `PATHEXT`, and looks for a bare name on `PATH` alone."""
+    suffixes = [each for each in env.get("PATHEXT", ";".join(_PROGRAMS)).lower().split(";") if each in _PROGRAMS]
+    # A name with no suffix is passed over: beside each shim, npm puts a shell script that has none.
+    names = [name] if name.lower().endswith(_PROGRAMS) else [name + suffix for suffix in suffixes]
+    folders = [""] if os.path.dirname(name) else [each.strip('"') for each in env.get("PATH", "").split(";") if each]
+    paths = (os.path.abspath(os.path.join(cwd, folder, each)) for folder in folders for each in names)
+    return next(filter(os.path.isfile, paths), None)
 
-    def __init__(self, process: "Process") -> None:
-        self._process = process
-        self._pid = process.pid
+
+async def start_tree(
+    command: str | Sequence[str],
+    *,
+    stdin: int,
+    stdout: int,
+    stderr: int,
+    env: Mapping[str, str],
+    cwd: str | os.PathLike[str] | None,
+) -> "ProcessTree":
+    """Start a program, or a line for the shell, where the user's Ctrl+C does not reach it."""
+    if not isinstance(command, str):
+        command = resolve_command(command, env, cwd)
+    if sys.platform == "win32":
+        process = Process(command, stdin=stdin, stdout=stdout, stderr=stderr, env=env, cwd=cwd)
+    else:
+        process = await anyio.open_process(
+            command, stdin=stdin, stdout=stdout, stderr=stderr, env=env, cwd=cwd, start_new_session=True
+        )
+    return ProcessTree(process)
+
+
+class ProcessTree:
+    """A child and its descendants, made by `start_tree`. If it is never stopped, it ends when we exit."""
+
+    def __init__(self, leader: "Process") -> None:
+        self.leader = leader
+        self._pid = leader.pid
         self._strays: dict[int, int] = {}
         _unstopped.add(self)
 
@@ -90,7 +125,7 @@ class ProcessTree:
 
         Returns whether the leader had to be killed. If this is cancelled, it kills at once.
         """
-        process = self._process
+        process = self.leader
         try:
             self.survey()
             self.signal(kill=False)
@@ -124,7 +159,7 @@ class ProcessTree:
         if kill:
             _unstopped.discard(self)
         if sys.platform == "win32":
-            subprocess.run(["taskkill", "/T", *(["/F"] if kill else []), "/PID", str(self._pid)], capture_output=True)
+            (self.leader.kill if kill else self.leader.interrupt)()
             return
         number = signal.SIGKILL if kill else signal.SIGTERM
         with suppress(ProcessLookupError, PermissionError):
@@ -137,7 +172,7 @@ class ProcessTree:
     def is_running(self) -> bool:
         """Whether the leader is a live child of this very process. This needs no event loop."""
         if sys.platform == "win32":
-            return self._process.returncode is None
+            return self.leader.returncode is None
         try:
             return os.waitpid(self._pid, os.WNOHANG) == (0, 0)
         except ChildProcessError:

@@ -21,7 +21,9 @@ from acpgen.transports.signals import not_inherited
 _AFTER_SIGNAL = 2.0
 """How long handlers get to clean up. One that is stuck in blocking code cannot be stopped in any other way."""
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+if sys.platform == "win32":
+    _SIGNALS.append(signal.SIGBREAK)  # Ctrl+Break is the only request to stop that a Windows client can send.
 
 
 class _Deadline:

@@ -8,7 +8,6 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -20,10 +19,7 @@ from acpgen.rpc.errors import ProcessError, ungrouped
 from acpgen.rpc.framing import LineReader
 from acpgen.rpc.limits import MIB
 from acpgen.transports.descriptors import Descriptor
-from acpgen.transports.launch import ProcessTree, child_environment, resolve_command
-
-if TYPE_CHECKING:
-    from anyio.abc import Process
+from acpgen.transports.launch import ProcessTree, child_environment, start_tree
 
 _MARK = "ACPGEN_TERMINAL"
 _LAST_OUTPUT, _TERMINATE_GRACE, _REPORT_INTERVAL = 0.25, 1.0, 0.05
@@ -64,10 +60,10 @@ class _Tail(LineReader):
 class Command:
     """A running or finished command. Made by `run_command`."""
 
-    def __init__(self, process: "Process", output: int, limit: int, mark: str) -> None:
+    def __init__(self, tree: ProcessTree, output: int, limit: int, mark: str) -> None:
         self.status: v2.TerminalExitStatus | None = None
-        self._process, self._pipe, self._tail, self._mark = process, Descriptor(output), _Tail(limit), mark
-        self._tree = ProcessTree(process)
+        self._process, self._pipe, self._tail, self._mark = tree.leader, Descriptor(output), _Tail(limit), mark
+        self._tree = tree
         self._drained, self._exited, self._stopping, self._gone = (anyio.Event() for _ in range(4))
         self._reported = 0
 
@@ -195,14 +191,8 @@ async def run_command(
             try:
                 # Shielded, so that no process starts without a task that will end it.
                 with anyio.CancelScope(shield=True):
-                    process = await anyio.open_process(
-                        command if isinstance(command, str) else resolve_command(command, variables),
-                        stdin=subprocess.DEVNULL,
-                        stdout=sink,
-                        stderr=sink,
-                        cwd=cwd,
-                        env=variables,
-                        start_new_session=True,
+                    tree = await start_tree(
+                        command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, cwd=cwd, env=variables
                     )
             except BaseException as error:
                 os.close(output)
@@ -211,7 +201,7 @@ async def run_command(
                 raise
             finally:
                 os.close(sink)
-            running = Command(process, output, max_output_bytes, mark)
+            running = Command(tree, output, max_output_bytes, mark)
             tasks.start_soon(running.supervise, on_output)
             yield running
             await running.stop()

@@ -83,8 +83,8 @@ def _parent(path: Path, *, create: bool = False) -> Iterator[tuple[int | None, s
 
 
 @contextmanager
-def _regular(folder: int | None, name: str, mode: str) -> Iterator[IO[bytes]]:
-    with open(name, mode, opener=lambda name, flags: os.open(name, flags | _CAREFUL, dir_fd=folder)) as file:
+def _regular(folder: int | None, name: str, mode: str, buffering: int = -1) -> Iterator[IO[bytes]]:
+    with open(name, mode, buffering, opener=lambda name, flags: os.open(name, flags | _CAREFUL, dir_fd=folder)) as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError("it is not a regular file")
         yield file
@@ -111,7 +111,8 @@ def _write(path: Path, data: bytes) -> None:
     with _parent(path, create=True) as (folder, name):
         try:
             # Opened for writing, because a rename would replace even a file that is read-only.
-            with _regular(folder, name, "r+b") as file:
+            # It has no buffer, since closing would seek back over what a buffer had read ahead.
+            with _regular(folder, name, "r+b", buffering=0) as file:
                 if file.read(3) == codecs.BOM_UTF8:
                     data = codecs.BOM_UTF8 + data.removeprefix(codecs.BOM_UTF8)
                 if not _replace_if_nothing_is_lost(folder, name, data, file.fileno()):

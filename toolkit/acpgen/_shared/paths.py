@@ -1,6 +1,7 @@
 """Paths in messages. They belong to the agent's machine, which may run another operating system."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,10 +27,24 @@ def confine(path: str, folders: Sequence[str]) -> Path:
     start = path if is_absolute(path) else folders[0]
     if not Path(start).is_absolute():
         raise RpcError(Code.INVALID_PARAMS, f"{start!r} is a path of another operating system than this machine's")
-    real = Path(os.path.realpath(os.path.join(start, path)))
+    local = [_plain(folder) for folder in folders if Path(folder).is_absolute()]
+    roots = [os.path.realpath(folder) for folder in local]
+    given = Path(_plain(os.path.join(start, path)))
+    outside = RpcError(Code.INVALID_PARAMS, f"{path!r} is outside the session's folders")
+    # Resolving a path on a network share makes Windows sign in to that host, and resolving a device opens it.
+    if given.drive.startswith("\\") and not any(
+        given.drive.lower() == Path(each).drive.lower() for each in local + roots
+    ):
+        raise outside
+    real = Path(os.path.realpath(given))
     # At a loop of links, realpath gives up and leaves the links in the rest of the path unresolved.
-    if os.path.realpath(real) != str(real):
+    if Path(os.path.realpath(real)) != real:
         raise RpcError(Code.INVALID_PARAMS, f"{path!r} leads through a loop of links")
-    if not any(Path(folder).is_absolute() and real.is_relative_to(os.path.realpath(folder)) for folder in folders):
-        raise RpcError(Code.INVALID_PARAMS, f"{path!r} is outside the session's folders")
+    if not any(map(real.is_relative_to, roots)):
+        raise outside
     return real
+
+
+def _plain(path: str) -> str:
+    """A Windows path without its long-path prefix, which programs in Rust add when they resolve a path."""
+    return re.sub(r"^\\\\\?\\(?:(?=[A-Za-z]:)|UNC(\\))", r"\1\1", path)

@@ -36,13 +36,22 @@ def version_of(cls: type) -> int | None:
 
 def is_absolute(path: str) -> bool:
     """Whether a path is absolute on some system. The peer's system need not be ours."""
-    return (path.startswith("/") or _WINDOWS_ROOT.match(path) is not None) and "\0" not in path
+    return (path.startswith("/") or is_windows_path(path)) and "\0" not in path
+
+
+def is_windows_path(path: str) -> bool:
+    return _WINDOWS_ROOT.match(path) is not None
+
+
+def same_folder(one: str, other: str) -> bool:
+    """Whether two tidy paths are equal. Windows ignores case, and editors differ even on the drive letter's."""
+    return one == other or (is_windows_path(one) and one.lower() == other.lower())
 
 
 def absolute_path(base: str, path: str | os.PathLike[str] = "") -> str:
     """`path`, taken from the absolute `base` and tidied by the rules of the system that it belongs to."""
     if is_absolute(path := os.fspath(path)):
         base, path = path, ""
-    system = ntpath if _WINDOWS_ROOT.match(base) else posixpath
+    system = ntpath if is_windows_path(base) else posixpath
     tidy: str = system.normpath(system.join(base, path) if path else base)
     return tidy

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from acpgen._shared.values import same_folder
 from acpgen.agent.store import Entry, SessionExists, SessionLost, SessionRecord
 from acpgen.rpc import codec
 
@@ -93,7 +94,7 @@ class SessionsInMemory:
             record
             for kept in self.sessions.values()
             if (record := kept.record).owner == owner
-            and cwd in (None, record.cwd)
+            and (cwd is None or same_folder(cwd, record.cwd))
             and (before is None or (record.updated_at, record.id) < before)
         ]
         return [_copy(record) for record in newest(found, limit)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from acpgen._shared.values import new_id
+from acpgen._shared.values import new_id, same_folder
 from acpgen.agent._journal import now
 from acpgen.agent._output import History
 from acpgen.agent._peer import Peer
@@ -121,7 +121,7 @@ class OwnCatalog:
             record
             for record in map(_record, await self.sessions.list(self._peer, cwd))
             if record.owner == owner
-            and cwd in (None, record.cwd)
+            and (cwd is None or same_folder(cwd, record.cwd))
             and (before is None or (record.updated_at, record.id) < before)
         ]
         return heapq.nlargest(limit, found, key=lambda record: (record.updated_at, record.id))

@@ -11,7 +11,7 @@ import anyio
 
 from acpgen import v2
 from acpgen._shared.client_link import ClientLink
-from acpgen._shared.values import new_id
+from acpgen._shared.values import new_id, same_folder
 from acpgen.agent._declared import Declared, invalid
 from acpgen.agent._journal import copy_session, now
 from acpgen.agent._open_session import OpenSession
@@ -131,7 +131,7 @@ class Sessions:
         session_id, setup = params.session_id, SessionSetup(params, self._declared, self._link.version)
         if (stored := await self._catalog.get(session_id, self._owner)) is None:
             raise SessionNotFound(session_id)
-        if one_spelling(stored.cwd) != setup.cwd:
+        if not same_folder(one_spelling(stored.cwd), setup.cwd):
             raise invalid("cwd is not the directory that the session was made in")
         opened, with_history = self._open.get(session_id), params.replay_from is not None
         if opened and opened.record.writer == stored.writer and opened.can_stay_open(setup):

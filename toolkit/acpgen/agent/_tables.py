@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from acpgen._shared.values import is_windows_path, same_folder
 from acpgen.agent.store import Entry, SessionExists, SessionLost, SessionRecord
 from acpgen.rpc import codec
 from acpgen.rpc.limits import MIB
@@ -103,7 +104,12 @@ class Tables:
     ) -> Sequence[SessionRecord]:
         where, values = _of_owner(owner)
         if cwd is not None:
-            where, values = f"{where} AND cwd = ?", (*values, cwd)
+            spellings = [cwd]
+            if is_windows_path(cwd):
+                # SQLite can ignore case only in ASCII, so the folders are compared here.
+                folders = self._execute(f"SELECT DISTINCT cwd FROM acpgen_sessions WHERE {where}", values).fetchall()
+                spellings += [folder for (folder,) in folders if same_folder(cwd, folder)]
+            where, values = f"{where} AND cwd IN ({', '.join('?' * len(spellings))})", (*values, *spellings)
         if before is not None:
             where, values = f"{where} AND (updated_at, id) < (?, ?)", (*values, before[0], before[1].replace("\0", ""))
         query = f"SELECT {_RECORD} FROM acpgen_sessions WHERE {where} ORDER BY updated_at DESC, id DESC LIMIT ?"

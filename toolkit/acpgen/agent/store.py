@@ -126,7 +126,10 @@ class Store(ABC):
     async def page(
         self, owner: str | None, cwd: str | None, before: tuple[int, str] | None, limit: int
     ) -> Sequence[SessionRecord]:
-        """The owner's sessions in falling order of `(updated_at, id)`, from below `before`."""
+        """The owner's sessions in falling order of `(updated_at, id)`, from below `before`.
+
+        A `cwd` of Windows, such as `C:\\work`, matches in any case.
+        """
 
     @abstractmethod
     async def rename(self, session_id: str, owner: str | None, title: str) -> bool:

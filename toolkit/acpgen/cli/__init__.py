@@ -23,4 +23,5 @@ def main() -> None:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
-        group(prog_name="acpgen")
+        # On Windows click would expand `*`, `~` and variables, even in a quoted prompt or an agent's arguments.
+        group(prog_name="acpgen", windows_expand_args=False)

@@ -116,7 +116,7 @@ def run_until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
 
     async def main() -> None:
         if sys.platform == "win32":
-            await work()  # There, Ctrl+C cancels the main task by itself.
+            await work()  # There, Ctrl+C cancels the main task by itself, and the run ends in KeyboardInterrupt.
             return
         with anyio.open_signal_receiver(*_stop_signals()) as signals, ungrouped():
             async with anyio.create_task_group() as tasks:
@@ -125,7 +125,10 @@ def run_until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
                 tasks.cancel_scope.cancel()
 
     with not_inherited(*_stop_signals()):
-        anyio.run(main)
+        try:
+            anyio.run(main)
+        except KeyboardInterrupt:
+            return signal.SIGINT
     return received
 
 

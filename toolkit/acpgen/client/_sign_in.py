@@ -55,7 +55,7 @@ async def sign_in_at_terminal(method: v2.AuthMethod, launch: Launch, approve: Ap
         if (await answer if isawaitable(answer) else answer) is not True:
             raise UsageError(f"the sign-in command was not approved: {command}")
     env = {**launch.env, **command.env}
-    argv = resolve_command(command.argv, env)
+    argv = resolve_command(command.argv, env, launch.cwd)
     try:
         process = await anyio.open_process(argv, stdin=None, stdout=None, stderr=None, cwd=launch.cwd, env=env)
     except (OSError, ValueError) as error:

@@ -30,7 +30,7 @@ _PIPE_SIZE = 1 << 20
 """The most that a child can have left in its pipe."""
 
 _PR_SET_PDEATHSIG = 1
-_FORWARDED = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_FORWARDED = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 class _Recorder:
@@ -109,6 +109,19 @@ class _Pump(threading.Thread):
             data = data[os.write(self._sink, data) :]
 
 
+def _start(command: Sequence[str], stack: ExitStack) -> subprocess.Popen[bytes]:
+    """Being killed cannot be passed on, but Linux and Windows can kill the child when this process dies."""
+    if sys.platform == "win32":
+        from acpgen.transports.windows import Job
+
+        job = Job(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        stack.callback(job.kill)
+        job.resume()
+        return job.leader
+    tie = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL) if sys.platform == "linux" else None
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=tie)
+
+
 def tap(argv: Sequence[str], out: str | os.PathLike[str], observe: Callable[[Entry], object] = id) -> int:
     """Run a stdio agent in this process's place, recording to `out`. Call it from the main thread.
 
@@ -116,20 +129,15 @@ def tap(argv: Sequence[str], out: str | os.PathLike[str], observe: Callable[[Ent
     """
     with ExitStack() as stack:
         recorder = _Recorder(stack.enter_context(closing(TraceWriter(out, argv[0]))), observe)
-        # SIGKILL cannot be passed on, but Linux can send it to the child when this process dies.
-        tie: Callable[[], object] | None = None
-        if sys.platform == "linux":
-            tie = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
         try:
-            command = resolve_command(argv, os.environ)
-            child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=tie)
+            child = _start(resolve_command(argv, os.environ), stack)
         except OSError as error:
             raise ProcessError(f"cannot start {argv[0]!r}: {error.strerror}") from error
         assert child.stdin and child.stdout
 
         def forward(number: int, _: object) -> None:
-            # A Windows console gives Ctrl+C to the child as well, and Python cannot send it there.
-            if not (sys.platform == "win32" and number == signal.SIGINT):
+            # A Windows console gives Ctrl+C and Ctrl+Break to the child as well.
+            if sys.platform != "win32":
                 child.send_signal(number)
 
         stack.enter_context(not_inherited(*_FORWARDED))

@@ -1,0 +1,76 @@
+"""Runs a Windows CPython on Linux, under Wine. `nox -s windows` uses this."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+PYTHON = "3.12"
+ROOT = Path(__file__).parents[2]
+PORTIONS = ("runtime", "toolkit", "generated", "codegen")
+
+
+def windows_path(path):
+    """Wine shows Linux's files as drive Z."""
+    return "Z:" + str(path).replace("/", "\\")
+
+
+def install(home, requirements):
+    """Put a Windows CPython into `home`, with the requirements and this checkout, unless they are there already."""
+    stamp, wanted = home / "installed.txt", "\n".join([PYTHON, str(ROOT), *requirements])
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    shutil.rmtree(home, ignore_errors=True)
+    create = ["micromamba", "create", "--quiet", "--yes", "--prefix", home, "--platform", "win-64"]
+    subprocess.run([*create, "--override-channels", "--channel", "conda-forge", f"python={PYTHON}"], check=True)
+    # micromamba puts pip in Linux's place for it, which Wine would confuse with Lib.
+    shutil.rmtree(home / "lib", ignore_errors=True)
+    # Wine 8 aborts in this module. Without it, `platform` asks Windows in another way.
+    (home / "DLLs/_wmi.pyd").unlink()
+    packages = home / "Lib/site-packages"
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", packages]
+    wheels = ["--platform", "win_amd64", "--python-version", PYTHON, "--only-binary", ":all:"]
+    # pip reads environment markers as on Linux, and so leaves out colorama, which pytest and click need on Windows.
+    subprocess.run([*pip, *wheels, *requirements, "colorama"], check=True)
+    (packages / "acpgen.pth").write_text("".join(f"{windows_path(ROOT / portion)}\n" for portion in PORTIONS))
+    (packages / "acpgen-0.dist-info").mkdir()
+    (packages / "acpgen-0.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: acpgen\nVersion: 0\n")
+    stamp.write_text(wanted)
+
+
+@contextmanager
+def booted(home, prefix):
+    """The environment in which `wine` runs that Python. Leaving the block ends every process of the prefix."""
+    search = ";".join(windows_path(home / folder) for folder in (".", "Library/bin", "Scripts"))
+    env = os.environ | {"WINEPREFIX": str(prefix), "WINEPATH": search, "WINEDEBUG": "-all", "LC_ALL": "C.UTF-8"}
+    # No offers to install .NET or a browser, no menu entries, and no debugger window after a crash.
+    env["WINEDLLOVERRIDES"] = "mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
+    for name in ("DISPLAY", "VIRTUAL_ENV", "PYTHONDONTWRITEBYTECODE", "PYTHONUTF8", "PYTHONIOENCODING", "TMPDIR"):
+        env.pop(name, None)
+
+    def quietly(*command, check=True):
+        null = subprocess.DEVNULL
+        subprocess.run(command, env=env, stdin=null, stdout=null, stderr=null, check=check)
+
+    prefix.mkdir(parents=True, exist_ok=True)
+    try:
+        # This starts Wine's services, which would otherwise inherit the first program's pipes and keep them open.
+        quietly("wineserver", "--persistent")
+        quietly("wine", "winecfg", "-v", "win10")
+        yield env
+    finally:
+        quietly("wineserver", "--kill", check=False)
+        quietly("wineserver", "--wait")
+
+
+def run(command, env):
+    """Run a Windows program with pipes, as Python under Wine cannot start on some kinds of standard stream."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(["wine", *command], env=env, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as program:
+        program.stdin.close()
+        while data := program.stdout.read1():
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+    return program.returncode
