@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
+from os.path import commonprefix
 from typing import Any, get_args
 
 import msgspec
@@ -146,7 +147,17 @@ def _origins(before: Sequence[Any], after: Sequence[Any]) -> dict[int, int]:
     for indexes, candidates in groups(_kind_and_place):
         if len(indexes) == len(candidates):
             pair(indexes, candidates)
+        elif len(candidates) == 1:  # An item was edited, and others of its kind were put beside it.
+            scores = [_likeness(before[candidates[0]], after[index]) for index in indexes]
+            if scores.count(best := max(scores)) == 1:
+                pair([indexes[scores.index(best)]], candidates)
     return origins
+
+
+def _likeness(old: Any, new: Any) -> int:
+    """How many bytes the JSON of two values shares at its start and at its end."""
+    both = encode(old), encode(new)
+    return len(commonprefix(both)) + len(commonprefix([each[::-1] for each in both]))
 
 
 def _unpaired(items: Sequence[Any], origins: dict[int, int], marks: _Marks) -> defaultdict[Hashable, list[int]]:

@@ -133,9 +133,9 @@ def chains(hooks: Iterable[Hook], sender: Sender, version: int) -> dict[str, Cha
             for form in forms(hook.method, own if hook.this_version_only else version):
                 if own == version or not hook.this_version_only or form.name not in _STABLE[version]:
                     table.setdefault(form.name, []).append((hook, form))
-            if own == version == 2 and not hook.this_version_only:
-                for form in forms(hook.method, 1):  # An agent of both versions may take v1's names in v2.
-                    if form.name not in _STABLE[2] and form.name != hook.method.name:
+            if own == version and not hook.this_version_only:
+                for form in forms(hook.method, 3 - own):  # A peer of both versions may take the other's names.
+                    if form.name not in _STABLE[own] and form.name != hook.method.name:
                         table.setdefault(form.name, []).append((hook, form))
     return {name: _once_each(chain, version) for name, chain in table.items()}
 

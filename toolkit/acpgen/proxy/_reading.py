@@ -5,7 +5,7 @@ carriage return ends a line. A tolerant decoder also passes over invalid values,
 """
 
 from codecs import BOM_UTF8
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import msgspec
@@ -98,10 +98,16 @@ def as_seen(raw: bytes, decoded: Any, encoded: bytes, method: str) -> bytes:
         hidden: list[str] = []
         encoded = _encode(_visible(received, seen, decoded, hidden, "$"))
         if hidden:
-            log.warning("left %s out of a %s message, since its hooks could not read it", hidden[0], method)
+            _report(hidden[0], method)
             return encoded
     # Encoding writes each key once, so a key that was there twice shows as more quotes.
     return raw if raw.count(34) == encoded.count(34) and _ESCAPED_QUOTE not in raw else encoded
+
+
+@lru_cache(maxsize=256)
+def _report(place: str, method: str) -> None:
+    """Each is logged once, since a peer with such a habit shows it in every message."""
+    log.warning("left %s out of a %s message, since its hooks could not read it", place, method)
 
 
 def _visible(received: Any, seen: Any, decoded: Any, hidden: list[str], place: str) -> Any:
@@ -118,7 +124,8 @@ def _visible(received: Any, seen: Any, decoded: Any, hidden: list[str], place: s
         hidden.append(place)
         return seen
     kind: type = type(decoded)
-    attributes, spellings = _names(kind)
+    attributes = _attributes(kind)
+    spellings = {_loosely(key) for key in (*attributes, *seen) if key != "_meta"}
     kept = {}
     for key, item in received.items():
         if key in seen and key in attributes:
@@ -132,7 +139,7 @@ def _visible(received: Any, seen: Any, decoded: Any, hidden: list[str], place: s
                 kept[key] = item and _visible(item, codec.to_wire(default), default, hidden, f"{place}.{key}")
             else:
                 hidden.append(f"{place}.{key}")
-        elif isinstance(decoded, dict) or _loosely(key) in spellings:
+        elif _loosely(key) in spellings:
             hidden.append(f"a member of {place}")
         else:
             kept[key] = item
@@ -153,11 +160,8 @@ def _not_skipped(received: list[Any], seen: list[Any], decoded: list[Any]) -> li
 
 
 @cache
-def _names(cls: type) -> tuple[dict[str, str], frozenset[str]]:
-    """A class's attributes by wire name, and the loose spellings of those names."""
+def _attributes(cls: type) -> dict[str, str]:
+    """Those of a struct or a pydantic model, by wire name."""
     if issubclass(cls, (msgspec.Struct, *GENERATED)):
-        attributes = {wire: name for name, wire in wire_names(cls).items()}
-    else:
-        attributes = {field.alias or name: name for name, field in getattr(cls, "model_fields", {}).items()}
-    tag = getattr(getattr(cls, "__struct_config__", None), "tag_field", None) or "type"
-    return attributes, frozenset(_loosely(key) for key in (*attributes, tag) if key != "_meta")
+        return {wire: name for name, wire in wire_names(cls).items()}
+    return {field.alias or name: name for name, field in getattr(cls, "model_fields", {}).items()}

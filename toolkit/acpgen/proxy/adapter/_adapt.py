@@ -102,27 +102,12 @@ class _Adapter:
                 await self._changed.wait()
             if not client.waiting.kept:
                 return None
-            if isinstance(message := client.waiting.take(), tuple):
-                head = envelope.refuse(*message, "the message is larger than Limits.max_message_bytes")
-            elif isinstance(read := envelope.read(message), Envelope):
-                head = Unreadable(
-                    Code.INVALID_REQUEST,
-                    "initialize must succeed before any other message",
-                    None if read.id is UNSET else read.id,
-                    "notification" if read.method is UNSET or read.id is UNSET else "request",
-                )
-                if read.method == "initialize" and read.id is not UNSET:
-                    try:
-                        return message, read, min(2, version_in(members_of(envelope.body(read.params))))
-                    except DecodeError as error:
-                        head = Unreadable(Code.INVALID_PARAMS, f"Invalid params: {error}", read.id)
-            elif read is None:
-                continue
-            else:
-                head = read
-            log.warning("refused input from the client: %s", head.reason)
-            if head.kind == "request":
-                await client.send([error_response(head.id, head.code, head.reason)])
+            if isinstance(found := _as_initialize(client.waiting.take()), tuple):
+                return found
+            if found is not None:
+                log.warning("refused input from the client: %s", found.reason)
+                if found.kind == "request":
+                    await client.send([error_response(found.id, found.code, found.reason)])
 
     async def _agent_agrees(self, message: bytes, request: Envelope, wanted: int, is_last_try: bool) -> bool:
         """Pass the client's own `initialize` on. If the answer will do, it is left for the relay to deliver."""
@@ -197,3 +182,19 @@ class _Adapter:
             await self._close_agent()
         finally:
             await self._client.aclose()
+
+
+def _as_initialize(message: bytes | tuple[bytes, bytes]) -> tuple[bytes, Envelope, int] | Unreadable | None:
+    if isinstance(message, tuple):
+        return envelope.refuse(*message, "the message is larger than Limits.max_message_bytes")
+    if not isinstance(head := envelope.read(message), Envelope):
+        return head
+    too_soon = "initialize must succeed before any other message"
+    if head.method is UNSET or head.id is UNSET:
+        return Unreadable(Code.INVALID_REQUEST, too_soon, kind="notification")
+    if head.method != "initialize":
+        return Unreadable(Code.INVALID_REQUEST, too_soon, head.id)
+    try:
+        return message, head, min(2, version_in(members_of(envelope.body(head.params))))
+    except DecodeError as error:
+        return Unreadable(Code.INVALID_PARAMS, f"Invalid params: {error}", head.id)

@@ -1,7 +1,6 @@
 """A v2 agent, served to a v1 client. The shared v1 adapter translates, and this connects it to a real agent."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,6 +18,8 @@ from acpgen.proxy.adapter._translator import (
     AGENT_METHODS,
     CLIENT_METHODS,
     Connect,
+    Handle,
+    KeepsMeta,
     Translator,
     errors_passed_on,
     route,
@@ -41,17 +42,8 @@ _FORK: Request[Any, Any] = Request(
 )
 
 
-class _Link(V2Link):
-    meta: dict[str, Any] | None = None
-    """That of the notification which is being translated."""
-
-    def acp_routes(self) -> list[Route]:
-        routes = super().acp_routes()
-        return [Route(each.method, self._update) if each.method.name == _UPDATE.name else each for each in routes]
-
-    def _update(self, params: v2.UpdateSessionNotification) -> Awaitable[None]:
-        self.meta = params.meta
-        return self.session_update(params)
+class _Link(KeepsMeta, V2Link):
+    pass
 
 
 class ForV1Client(Translator):
@@ -70,22 +62,17 @@ class ForV1Client(Translator):
         return self
 
     def routes(self) -> Sequence[Route]:
-        own: dict[str, Callable[[Any], Awaitable[Any]]] = {
+        own: dict[str, Handle] = {
             "initialize": self._initialize,
             "session/new": partial(self._open, v2.methods.SESSION_NEW),
             "session/resume": self._resume,
             "session/close": partial(self._end, v2.methods.SESSION_CLOSE),
             "session/delete": partial(self._end, v2.methods.SESSION_DELETE),
         }
-        routes = [route(each, own.get(each.name, partial(self._ask_agent, each))) for each in AGENT_METHODS]
+        routes = [route(each, own.get(each.name, partial(self.ask_agent, each))) for each in AGENT_METHODS]
         return [*routes, route(_FORK, partial(self._open, _FORK))]
 
     # From the client
-
-    def _ask_agent(self, method: Method[Any], params: Any) -> Awaitable[Any]:
-        send: Any = self.link.call if isinstance(method, Request) else self.link.notify
-        waiting: Awaitable[Any] = send(method, params)
-        return waiting
 
     async def _initialize(self, params: v2.InitializeRequest) -> dict[str, Any]:
         await self.initialize(params)
@@ -212,7 +199,7 @@ class ForV1Client(Translator):
                 params.session_id = self._client.known_as(params.session_id)
         if isinstance(method, Request):
             return await self._client.call(method, params)
-        with suppress(KeyError):
-            other: Any = methods.TO_V1[method.name]
-            return await self.handler.connection.notify(other.method, other.params(params, self._client.context))
-        return self._client.context.left_out(method.name)
+        other: Any = methods.TO_V1.get(method.name)
+        if other is None:
+            return self._client.context.left_out(method.name)
+        return await self.handler.connection.notify(other.method, other.params(params, self._client.context))

@@ -1,7 +1,6 @@
 """A v1 agent, served to a v2 client. The shared v1 adapter translates, and this adds what a v2 agent must also do."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,16 @@ from acpgen._shared.agent_link import SESSION_FORK
 from acpgen._shared.v1_adapter.agent_link import V1Link
 from acpgen.conversions import Context, methods
 from acpgen.proxy._diffs import add_patch, diffs_in, is_quick_to_patch, without_texts
-from acpgen.proxy.adapter._translator import AGENT_METHODS, CLIENT_METHODS, Connect, Handle, Translator, as_reply, route
+from acpgen.proxy.adapter._translator import (
+    AGENT_METHODS,
+    CLIENT_METHODS,
+    Connect,
+    Handle,
+    KeepsMeta,
+    Translator,
+    as_reply,
+    route,
+)
 from acpgen.rpc import codec
 from acpgen.rpc.errors import AcpError, Code, ConnectionClosed, LimitError, RpcError
 from acpgen.rpc.handler import Route
@@ -45,17 +53,8 @@ class _Handler(v2.Agent):
         await self._translator.close()
 
 
-class _Link(V1Link):
-    meta: dict[str, Any] | None = None
-    """That of the notification which is being translated."""
-
-    def acp_routes(self) -> list[Route]:
-        routes = super().acp_routes()
-        return [Route(each.method, self._update) if each.method.name == _UPDATE.name else each for each in routes]
-
-    def _update(self, params: v1.SessionNotification) -> Awaitable[None]:
-        self.meta = params.meta
-        return self.session_update(params)
+class _Link(KeepsMeta, V1Link):
+    pass
 
 
 class ForV2Client(Translator):
@@ -84,15 +83,10 @@ class ForV2Client(Translator):
             "session/cancel": self._cancel,
         }
         served = [method for method in AGENT_METHODS if method.name in methods.TO_V1]
-        routes = [route(each, own.get(each.name, partial(self._ask_agent, each))) for each in served]
+        routes = [route(each, own.get(each.name, partial(self.ask_agent, each))) for each in served]
         return [*routes, route(_FORK, self._fork)]
 
     # From the client
-
-    def _ask_agent(self, method: Method[Any], params: Any) -> Awaitable[Any]:
-        send: Any = self.link.call if isinstance(method, Request) else self.link.notify
-        waiting: Awaitable[Any] = send(method, params)
-        return waiting
 
     async def _initialize(self, params: v2.InitializeRequest) -> dict[str, Any]:
         wire: dict[str, Any] = codec.to_wire(await self.initialize(params))
@@ -189,14 +183,16 @@ class ForV2Client(Translator):
         try:
             self.link.meta = None
             await run_turn()
+        except ConnectionClosed:
+            return  # `fail_turns` ends it, after the last updates that the agent sent.
         except AcpError as error:
-            reply = as_reply(error)
-            failure = v2.Error(code=reply.code, message=reply.message)
-            with suppress(ConnectionClosed):
-                await self._send(session_id, v2.IdleStateUpdate(stop_reason="error", error=failure))
-        finally:
-            session.in_turn = False
-            self._changed.notify_all()
+            self._fail_turn(session_id, as_reply(error))
+        session.in_turn = False
+        self._changed.notify_all()
+
+    def _fail_turn(self, session_id: str, error: RpcError) -> None:
+        idle = v2.IdleStateUpdate(stop_reason="error", error=v2.Error(code=error.code, message=error.message))
+        self._post(v2.UpdateSessionNotification(session_id=session_id, update=idle))
 
     async def _cancel(self, params: v2.CancelSessionNotification) -> None:
         if (session := self._sessions.get(params.session_id)) is not None:
@@ -205,8 +201,9 @@ class ForV2Client(Translator):
         await self.link.notify(v2.methods.SESSION_CANCEL, params)
 
     async def fail_turns(self, error: RpcError) -> None:
-        while any(session.in_turn for session in self._sessions.values()):
-            await self._changed.wait()  # Each turn's own call has failed, and it reports that.
+        for session_id, session in self._sessions.items():
+            if session.in_turn:
+                self._fail_turn(session_id, error)
 
     # From the agent
 

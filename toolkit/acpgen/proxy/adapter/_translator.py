@@ -25,7 +25,6 @@ from acpgen.rpc.errors import (
     RpcError,
 )
 from acpgen.rpc.handler import Handler, Offer
-from acpgen.rpc.log import log
 from acpgen.rpc.method import Method, Notification, Request, Route
 
 Connect = Callable[[Offer[Any]], Awaitable[None]]
@@ -67,6 +66,22 @@ def route(method: Method[Any], handle: Handle) -> Route:
     return Route(method, passing_errors_on)
 
 
+class KeepsMeta(AgentLink):
+    """A link passes on only the update of a notification. This keeps the notification's own `_meta` beside it."""
+
+    meta: dict[str, Any] | None = None
+
+    def acp_routes(self) -> list[Route]:
+        routes = super().acp_routes()
+        return [Route(each.method, self._update) if each.method.name == "session/update" else each for each in routes]
+
+    def _update(self, params: Any) -> Awaitable[None]:
+        self.meta = params.meta
+        link: Any = self
+        handling: Awaitable[None] = link.session_update(params)
+        return handling
+
+
 class Translator(ABC):
     """Serves the client through `handler`, and reaches the agent through `link`. Between the two, all is in v2."""
 
@@ -96,6 +111,10 @@ class Translator(ABC):
             agent.responder.fallback = partial(_unknown_method, client)
         return self.link.handshake
 
+    async def ask_agent(self, method: Method[Any], params: Any) -> Any:
+        send: Any = self.link.call if isinstance(method, Request) else self.link.notify
+        return await send(method, params)
+
     async def close(self) -> None:
         if self._connected:
             self._connected = False
@@ -117,7 +136,7 @@ class Translator(ABC):
 
 def _unknown_method(receiver: Connection, message: Envelope) -> Route | None:
     """An extension, or a method that the pinned versions lack, has the same JSON in both."""
-    if (name := message.method) is UNSET or name in _PROTOCOL_NAMES:
+    if (name := message.method) is UNSET or name in _PROTOCOL_NAMES or name.startswith("$/"):
         return None
     params = Raw(bytes(body(message.params)))
 
@@ -127,7 +146,4 @@ def _unknown_method(receiver: Connection, message: Envelope) -> Route | None:
     async def call(_: object) -> Any:
         return codec.decode(await receiver.exchange(name, params), Any)
 
-    if name.startswith("$/"):
-        log.debug("dropped a message that is for the connection alone")
-        return None
     return Route(_ANY_NOTIFICATION, notify) if message.id is UNSET else route(_ANY_REQUEST, call)

@@ -14,13 +14,13 @@ from zlib import crc32
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from acpgen import v1, v2
+from acpgen import v2
 from acpgen._shared.content import FINAL
 from acpgen._shared.tool_content import CONTINUES
 from acpgen._shared.update_writer import WHOLE_MESSAGES, Notifications, UpdateWriter
 from acpgen._shared.v1_adapter.agent_session import new_message_id
 from acpgen._shared.v1_adapter.client_updates import V1Context
-from acpgen.conversions import Context
+from acpgen.conversions import CannotExpress, Context
 from acpgen.proxy._diffs import as_v1_diff, split_diffs
 from acpgen.rpc.errors import CapabilityError
 from acpgen.rpc.limits import MIB
@@ -36,8 +36,9 @@ class LenientContext(V1Context):
     def unmatched(self, value: Any) -> Any:
         if isinstance(value, v2.Diff):
             return as_v1_diff(value)
-        if isinstance(value, v2.Terminal):
-            return v1.Content(content=v1.TextContent(text=""))
+        if isinstance(value, v2.OtherSessionUpdate):
+            # v1's list of updates is closed, and real clients report any other as invalid.
+            raise CannotExpress(f"ACP v1 cannot express the update {value.session_update[:40]!r}")
         return super().unmatched(value)
 
 
@@ -108,7 +109,7 @@ class SessionForV1:
         return self._left_out(update, cause)
 
     def _left_out(self, update: Any, cause: CapabilityError) -> Notifications:
-        self._context.left_out(f"{type(update).__name__} ({cause})")
+        self._context.left_out(f"{type(update).__name__} ({str(cause).rpartition('cannot express ')[2]})")
         return ()
 
     def _second_best(self, update: Any) -> list[Any]:
