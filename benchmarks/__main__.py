@@ -17,6 +17,7 @@ SUITES = {
     "layers": ("layers", "measure"),
     "remote": ("remote", "measure"),
     "forwarding": ("forwarding", "measure"),
+    "integrations": ("integrations", "measure"),
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -2,7 +2,7 @@
 
 from html import escape
 
-NAMES = {"python": "Official Python", "typescript": "TypeScript", "bare": "Bare msgspec"}
+NAMES = {"python": "Official Python", "typescript": "TypeScript", "bare": "Bare msgspec", "peer": "The peer"}
 LOWER_IS_BETTER = ("(ms)", "(MB)", "(µs)", "(kB)")
 TARGETS = {
     "A short turn": {"typescript": 2},
@@ -25,6 +25,11 @@ TARGETS = {
     "100 kB chunks over WebSocket": {"python": 1.5, "typescript": 1.5},
     "100 kB chunks over HTTP": {"python": 2},
     "large over HTTP": {"python": 2},
+    **{
+        f"{framework}, {row}": {"peer": 2}
+        for framework in ("Pydantic AI", "LangGraph")
+        for row in ("a turn with a tool call", "small chunks", "start-up (ms)")
+    },
 }
 
 
@@ -41,7 +46,7 @@ def charted(suite, row):
 
 def table(rows):
     contenders = list(dict.fromkeys(name for figures in rows.values() for name in figures))
-    rivals = [name for name in ("python", "typescript", "stubs") if name in contenders]
+    rivals = [name for name in ("python", "typescript", "stubs", "peer") if name in contenders]
     lines = [["", *(NAMES.get(name, name) for name in contenders), *(f"vs {NAMES.get(name, name)}" for name in rivals)]]
     lines.append(["---", *["---:"] * (len(lines[0]) - 1)])
     for row, figures in rows.items():
