@@ -62,6 +62,9 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     max_pending_bytes: int = 16 * MIB
     """Events of one HTTP connection that wait for a reader. When there are more, the agent waits."""
 
+    max_unconfirmed_bytes: int = 64 * MIB
+    """Output on HTTP/2 under an ASGI server, which may buffer it all, before the client must show that it reads."""
+
     max_tail_bytes: int = 16 * MIB
     max_total_tail_bytes: int = 256 * MIB
     """Events that an endpoint keeps after writing them, so that a cut stream can be resumed: of one stream, and all."""

@@ -5,6 +5,7 @@ import os
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,6 +19,7 @@ from acpgen.rpc.transport import Transport
 from acpgen.server import _asgi, _stop_signals
 from acpgen.server._exchange import Body, Refused, Request, Response, is_utf8
 from acpgen.server._guard import Authenticator, Guard
+from acpgen.server._handshake import HANDSHAKE, StarletteHandshake
 from acpgen.server._http_link import HttpLink
 from acpgen.server._link import SHUTTING_DOWN, ConnectionHandler, Link
 from acpgen.server._socket_link import Socket, SocketLink
@@ -35,9 +37,6 @@ AgentFactory = Callable[[Request], "Agents | Awaitable[Agents]"]
 """Makes the agent of one connection, or one agent for each version, from the request that opens it."""
 
 L = TypeVar("L", bound=Link)
-
-ADMITTED = "acpgen.admitted"
-"""The scope of a WebSocket handshake that passes through an application as a GET has a list here, for the answer."""
 
 _METHODS = "GET, POST, DELETE"
 _STREAM_HEADERS = {"content-type": EVENT_STREAM, "cache-control": "no-cache", "x-accel-buffering": "no"}
@@ -91,6 +90,9 @@ class Endpoint:
         """Bytes of POSTs that belong to no connection yet."""
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "websocket" and "router" in scope and "app_root_path" in scope:  # Starlette's `Mount`.
+            await StarletteHandshake()(scope, receive, send)
+            return
         if scope["type"] != "lifespan":
             await self.serve_asgi(Request.from_scope(scope), receive, send)
             return
@@ -148,8 +150,8 @@ class Endpoint:
                 allowed = {"access-control-allow-methods": _METHODS, "access-control-allow-headers": wanted}
                 return Response(200, cors | allowed)
             await self.guard.identify(request)
-            if ADMITTED in request.scope:
-                request.scope[ADMITTED].append((self, request))
+            if HANDSHAKE in request.scope:
+                request.scope[HANDSHAKE].run = partial(self.run_socket, request)
                 return Response(200)
             response = await self._dispatch(request, body)
         except Refused as refusal:
@@ -185,7 +187,7 @@ class Endpoint:
         if request.method == "GET":
             if EVENT_STREAM not in request.headers.get("accept", "").lower():
                 raise Refused(406, f"Accept must include {EVENT_STREAM}")
-            reader = self._find(request).attach(request.headers)
+            reader = self._find(request).attach(request)
             return Response(200, dict(_STREAM_HEADERS), events=reader)
         if request.method == "DELETE":
             self._find(request).abandon("the client closed the connection")

@@ -41,7 +41,7 @@ class EventStreams:
         """Bytes that wait for a reader."""
         self.room = current_backend().condition()
         """Notified when a reader takes messages or goes."""
-        self.last_taken = self.last_detached = 0.0
+        self.last_taken = self.last_detached = self.last_posted = 0.0
         self.last_comment: bytes | None = None
         """Set when the connection has ended. Each reader gets what waits for it, and then this."""
         self._budget, self._limits = budget, budget.limits
@@ -160,6 +160,9 @@ class Reader:
         self._replay_bytes = 64
         """Replay starts small. TLS and HTTP/2 deliver only whole frames, and a poor link may not carry a large one."""
         self._over = False
+        self.most_unconfirmed = math.inf
+        """Past this many bytes the response ends, so that only a client which has read them asks for more."""
+        self._unconfirmed = 0
 
     def wake(self) -> None:
         self._changed.notify_all()
@@ -194,6 +197,11 @@ class Reader:
             else:
                 await self._changed.wait()
                 continue
+            # A client that does not resume has only its POSTs to show that it is still there.
+            if not stream.followed and streams.last_posted > self.last_write:
+                self._unconfirmed = 0
+            self._unconfirmed += len(data)
+            self._over |= self._unconfirmed >= self.most_unconfirmed
             self.last_write = monotonic()
             return data
         raise StopAsyncIteration

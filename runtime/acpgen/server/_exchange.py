@@ -45,6 +45,14 @@ class Request:
     permitted: bool = False
     """For a framework's adapter: the host has let this request in, so it may come from another machine."""
 
+    checked_by: object = field(default=None, repr=False)
+    """For a framework's adapter: the router whose dependencies have run for this request."""
+
+    @property
+    def writes_never_wait(self) -> bool:
+        """On HTTP/2, uvicorn and Hypercorn take all that we write, even while the client reads nothing."""
+        return "asgi" in self.scope and self.scope.get("http_version") in ("2", "3")
+
     @classmethod
     def from_scope(cls, scope: Mapping[str, Any], *, permitted: bool = False) -> "Request":
         headers = decode_headers(scope["headers"])

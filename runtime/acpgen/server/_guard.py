@@ -14,6 +14,7 @@ from acpgen.rpc.errors import LimitError, UsageError
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
 from acpgen.server._exchange import Refused, Request
+from acpgen.server._handshake import skipped_checks
 from acpgen.transports.http_wire import CONNECTION_ID, is_loopback
 
 Authenticator = Callable[[Request], Awaitable[str | None] | str | None]
@@ -162,13 +163,19 @@ class Guard:
         if self.authenticate is not None:
             caller = await self._ask(self.authenticate, request)
             request.caller = request.caller or caller
-        elif self.local_only and not request.permitted and (reason := _why_not_local(request)):
-            if reason not in self._logged:
-                self._logged.add(reason)
-                log.warning(
-                    "refused a request because %s: the endpoint serves only this machine; %s", reason, WHAT_TO_SET
-                )
+        elif request.permitted:
+            return
+        elif self.local_only and (reason := _why_not_local(request)):
+            self._warn_once(f"{reason}: the endpoint serves only this machine; {WHAT_TO_SET}")
             raise Refused(403, "this endpoint has no authenticator, so it serves only its own machine")
+        elif not self.local_only and (reason := skipped_checks(request)):
+            self._warn_once(f"{reason}; give the endpoint authenticate=, or put its routes in that application itself")
+            raise Refused(403, "this endpoint has no authenticator, and its application cannot check this request")
+
+    def _warn_once(self, reason: str) -> None:
+        if reason not in self._logged:
+            self._logged.add(reason)
+            log.warning("refused a request because %s", reason)
 
     async def _ask(self, authenticate: Authenticator, request: Request) -> str:
         try:

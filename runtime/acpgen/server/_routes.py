@@ -8,7 +8,7 @@ from acpgen.server._asgi import Message, Receive, Scope, Send
 from acpgen.server._endpoint import Endpoint
 from acpgen.server._exchange import Refused, Request
 from acpgen.server._guard import as_caller
-from acpgen.server._handshake import serve_through
+from acpgen.server._handshake import StarletteHandshake
 
 if TYPE_CHECKING:
     import fastapi
@@ -23,18 +23,7 @@ def starlette_routes(endpoint: Endpoint, path: str = "/acp") -> "list[BaseRoute]
     from starlette.routing import Route, WebSocketRoute
 
     endpoint.guard.refuse_local_only(_REACHABLE, "; to use FastAPI's dependencies, mount it with fastapi_router()")
-    return [Route(path, endpoint, include_in_schema=False), WebSocketRoute(path, _StarletteHandshake())]
-
-
-class _StarletteHandshake:
-    """The ASGI application of a WebSocket route. It sends the handshake to the HTTP route of the same path."""
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # `router` is the outermost router, and `app` the innermost application. They differ under `app.mount()`.
-        app, router = scope.get("app"), scope["router"]
-        start = app if app is not None and getattr(app, "router", None) is router else router
-        unrouted = {**scope, "root_path": scope.get("app_root_path", scope.get("root_path", ""))}
-        await serve_through(start, unrouted, receive, send)
+    return [Route(path, endpoint, include_in_schema=False), WebSocketRoute(path, StarletteHandshake())]
 
 
 def fastapi_router(
@@ -69,6 +58,7 @@ def fastapi_router(
 
     async def acp(native: fastapi.Request, name: Annotated[Any, named]) -> fastapi.Response:
         request = Request.from_scope(native.scope, permitted=guarded)
+        request.checked_by = native.app.router
         try:
             request.caller = None if caller is None else as_caller(name)
         except Refused as refusal:
@@ -86,7 +76,7 @@ def fastapi_router(
     )
     # These two are plain routes, which run no dependencies. A browser's preflight carries no credentials.
     preflight: Any = endpoint
-    handshake: Any = _StarletteHandshake()
+    handshake: Any = StarletteHandshake()
     router.add_route(path, preflight, methods=["OPTIONS"], include_in_schema=False)
     router.add_websocket_route(path, handshake)
     return router

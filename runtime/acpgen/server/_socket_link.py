@@ -69,6 +69,7 @@ class SocketLink(Link):
         self._reads_binary: bool | None = None
         """Whether binary frames are read as text. None until the peer's part of `initialize` has come."""
         self._last_ping = self.born
+        self._counts_output, self._unconfirmed = request.writes_never_wait, 0
         self._reading = anyio.CancelScope()
         self._writing = anyio.CancelScope()
 
@@ -84,6 +85,7 @@ class SocketLink(Link):
             if self._reads_binary or not binary:
                 self._note_activity(message)
                 self._pacer.heard()
+                self._unconfirmed = 0
                 inbox.put_nowait(message.removesuffix(_NEWLINE))
             return not inbox.full
 
@@ -111,6 +113,10 @@ class SocketLink(Link):
             await self._socket.send(message + _NEWLINE for message in messages)
         self.blocked_since = math.inf
         self.check_open()
+        if self._counts_output:
+            self._unconfirmed += sum(map(len, messages))
+            if self._unconfirmed >= self.limits.max_unconfirmed_bytes:
+                self.end(Ending.LIMIT, "too much went out on HTTP/2 with no reply (Limits.max_unconfirmed_bytes)")
         if self._in_burst:
             await let_gather(len(messages))
 
