@@ -322,3 +322,22 @@ async def test_opencodes_last_chunks_belong_to_the_turn_although_they_follow_its
         await wire.reply(request, stopReason="end_turn")
         await wire.say("EM")
         assert (await turn()).text == "SYSTEM"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("said", "answer"),
+    [({}, "yes"), ({"kind": "read"}, "yes"), ({"kind": "shell"}, "no"), ({"kind": ["execute"]}, "no")],
+    ids=str,
+)
+async def test_a_kind_that_we_cannot_read_is_not_taken_for_the_earlier_one(version, said, answer):
+    options = [
+        {"optionId": "yes", "name": "Yes", "kind": "allow_once"},
+        {"optionId": "no", "name": "No", "kind": "reject_once"},
+    ]
+    call = {"toolCallId": "t", **said}
+    about = {"toolCall": call} if version == 1 else {"title": "T", "subject": {"type": "tool_call", "toolCall": call}}
+    async with wired(version, permissions=allow_kinds("read")) as (wire, _):
+        await wire.tool("t", kind="read")
+        reply = await wire.call("session/request_permission", options=options, **about)
+        assert reply["result"]["outcome"]["optionId"] == answer

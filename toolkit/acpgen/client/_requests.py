@@ -17,6 +17,7 @@ from acpgen.client._state import SessionState
 from acpgen.conversions import adopt
 from acpgen.rpc import codec
 from acpgen.rpc.errors import Code, DecodeError, RpcError, UsageError, UserCodeError
+from acpgen.rpc.incoming import raw_params
 from acpgen.rpc.method import Method, Route
 
 _DISMISSED = v2.RequestPermissionResponse(outcome=v2.CancelledPermissionOutcome())
@@ -106,11 +107,22 @@ def _asked_about(view: View, request: v2.RequestPermissionRequest) -> ToolCall |
     ended = known is not None and known.finished
     view.apply(request)
     if not ended:
-        return view.tool_calls[subject.tool_call.tool_call_id]
+        call = view.tool_calls[subject.tool_call.tool_call_id]
+        if call.kind and not subject.tool_call.kind and _names_a_kind(raw_params()):
+            # Decoding has left out a kind that it could not read. The call's earlier kind must not stand in for it.
+            call = call.snapshot()
+            call.kind = "other"
+        return call
     # REUSED_IDS: the call that had this id has ended, and what it was says nothing of the new one.
     call = ToolCall(view.terminals)
     call.patch(subject.tool_call)
     return call
+
+
+def _names_a_kind(params: Any) -> bool:
+    """Whether the tool call in a permission request's JSON, of either version, has a kind."""
+    calls = [holder.get("toolCall") for holder in (params, params.get("subject")) if isinstance(holder, dict)]
+    return any(isinstance(call, dict) and call.get("kind") is not None for call in calls)
 
 
 def _route(method: Method[Any], handle: Callable[[Any], Awaitable[Any]]) -> Route:
