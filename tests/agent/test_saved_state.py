@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import anyio
 import msgspec
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 
 from acpgen.agent import MemoryStore
 from acpgen.agent._journal import Journal
+from acpgen.agent._saved_state import dump_state, load_state
 from acpgen.agent.sql import SqlStore
 from acpgen.rpc import EncodeError
 from tests.agent.store_contract import record_of
@@ -217,3 +219,23 @@ async def test_saved_state_that_no_longer_fits_its_class_is_refused(store):
     async with talking(agent_of(note, store=store, state=Later), 2, session=False) as later:
         refusal = await later.refusal("session/resume", sessionId=wire.session, cwd=CWD)
     assert refusal.data == {"reason": "state_mismatch"}
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [
+        datetime(2021, 1, 1, tzinfo=ZoneInfo("Europe/Berlin")),
+        datetime(2021, 10, 31, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin")),
+        datetime(2021, 10, 31, 2, 30, fold=1),
+    ],
+    ids=["a zone", "an hour that comes twice", "no zone"],
+)
+def test_a_time_keeps_its_zone(moment):
+    """With only its offset it would be equal, but an hour off once a summer's days are added."""
+
+    @dataclass
+    class Due:
+        at: datetime
+
+    for state in ({"at": moment}, Due(moment)):
+        assert repr(load_state(dump_state(state, type(state)), type(state))) == repr(state)

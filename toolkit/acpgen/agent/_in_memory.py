@@ -53,6 +53,10 @@ class SessionsInMemory:
         kept = self._owned(session_id, owner)
         return None if kept is None else _copy(kept.record)
 
+    def peek(self, session_id: str, owner: str | None) -> tuple[SessionRecord, Any] | None:
+        kept = self._owned(session_id, owner)
+        return None if kept is None else (_copy(kept.record), kept.state)
+
     def claim(self, session_id: str, owner: str | None, writer: str) -> tuple[SessionRecord, Any] | None:
         if (kept := self._owned(session_id, owner)) is None:
             return None

@@ -1,7 +1,7 @@
 """A session while it is open on a connection: its parts, and the order in which they start and stop."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,11 +22,13 @@ from acpgen.agent._session import Session
 from acpgen.agent._session_setup import SessionSetup
 from acpgen.agent._settings import Settings
 from acpgen.agent._updates import ReplayUpdates, Updates
-from acpgen.agent.store import SessionLost, SessionRecord, Store
+from acpgen.agent.store import SessionLost, SessionRecord, Store, StoreError
 from acpgen.rpc import codec
 from acpgen.rpc.backend import Condition
-from acpgen.rpc.log import log_failure
+from acpgen.rpc.log import log, log_failure
 from acpgen.rpc.opening import Holder
+
+_FIRST_RETRY, _SLOWEST_RETRY = 0.1, 2.0
 
 
 class OpenSession:
@@ -35,6 +37,8 @@ class OpenSession:
     closing = closed = False
     handed_over = False
     """Whether the store should keep it open after the close, for the writer who is about to claim it."""
+    saving_late = False
+    """Whether it has closed with output that the store could not take yet."""
 
     _resource_holder: Holder | None = None
     _on_closed: Condition | None = None
@@ -183,6 +187,9 @@ class OpenSession:
                         log_failure("a session's lifespan", error)
                 try:
                     await self.save_last()
+                except StoreError:
+                    self.saving_late = True
+                    self._link.connection.backend.detach(self._save_late)
                 finally:
                     if not self.handed_over:
                         await self._catalog.release(self.record)
@@ -195,3 +202,21 @@ class OpenSession:
                 self._forget(self)
                 if self._on_closed:
                     self._on_closed.notify_all()
+
+    async def _save_late(self) -> None:
+        """Outlives the connection, and ends once the session is saved, deleted or resumed on another node."""
+        log.warning("a session has closed with unsaved output, which is written when the store takes it")
+        pause = _FIRST_RETRY
+        try:
+            while self.saver.journal.unsaved and not self.saver.lost:
+                await anyio.sleep(pause)
+                pause = min(2 * pause, _SLOWEST_RETRY)
+                with suppress(StoreError, SessionLost):
+                    if self.saver.journal.unsaved:
+                        await self.saver.save()
+                        await self._catalog.release(self.record)
+        finally:
+            if self.saver.journal.unsaved:
+                log.warning("the last output of the session %s was never saved", self.record.id)
+            self.saving_late = False
+            self._forget(self)

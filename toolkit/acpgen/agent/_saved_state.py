@@ -10,6 +10,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from typing import Any, get_origin
 
@@ -135,6 +136,10 @@ def _difference(given: Any, back: Any, *, root: bool = True) -> str | None:
         return _first_difference(zip(range(len(given)), given, back, strict=True), _key_step)
     elif isinstance(given, dict) and given.keys() == back.keys():
         return _first_difference(((key, item, back[key]) for key, item in given.items()), _key_step)
+    elif isinstance(given, datetime):
+        from acpgen.agent._tagged_json import zone_and_fold
+
+        same = given == back and zone_and_fold(given) == zone_and_fold(back)
     elif (fields := _attributes(given, root)) is not None:
         others = _attributes(back, root) or {}
         names = {**fields, **others}

@@ -119,11 +119,10 @@ class Sessions:
         if opened := self._everywhere.get(self._key(source_id)):
             await opened.saver.save()
             return await copy_session(store, opened.record, record, opened.saver.journal.saved_state)
-        with anyio.CancelScope(shield=True):  # A store gives a session's state only to its writer.
-            if (claimed := await store.claim(source_id, self._owner, new_id())) is None:
+        with anyio.CancelScope(shield=True):
+            if (found := await store.peek(source_id, self._owner)) is None:
                 raise SessionNotFound(source_id)
-            source, state = claimed
-            await store.release(source)
+        source, state = found
         return await copy_session(store, source, record, state)
 
     async def resume(self, params: v2.ResumeSessionRequest) -> OpenSession:
@@ -252,7 +251,8 @@ class Sessions:
     def _forget(self, opened: OpenSession) -> None:
         if self._open.get(opened.record.id) is opened:
             del self._open[opened.record.id]
-        if self._everywhere.get(key := self._key(opened.record.id)) is opened:
+        # While it has unsaved output, a resume must find it and save that first.
+        if self._everywhere.get(key := self._key(opened.record.id)) is opened and not opened.saving_late:
             del self._everywhere[key]
 
     def _holders(self, session_id: str) -> list[OpenSession]:

@@ -64,8 +64,12 @@ class Tables:
         # The update locks the row, so the read that follows sees what was claimed.
         if not self._execute(f"UPDATE acpgen_sessions SET writer = ? WHERE {where}", (writer, *values)).rowcount:
             return None
-        [row] = self._execute(f"SELECT {_RECORD}, state FROM acpgen_sessions WHERE {where}", values).fetchall()
-        return _record(row[:-1]), row[-1]
+        return self.peek(session_id, owner)
+
+    def peek(self, session_id: str, owner: str | None) -> tuple[SessionRecord, Any] | None:
+        where, values = _owned(session_id, owner)
+        rows = self._execute(f"SELECT {_RECORD}, state FROM acpgen_sessions WHERE {where}", values).fetchall()
+        return (_record(rows[0][:-1]), rows[0][-1]) if rows else None
 
     def save(self, record: SessionRecord, entries: Sequence[Entry], state: bytes | None) -> None:
         columns = "cwd = ?, updated_at = ?, length = ?, title = ?, details = ?"

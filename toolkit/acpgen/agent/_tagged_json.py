@@ -15,6 +15,7 @@ from enum import Enum
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -51,6 +52,8 @@ def tagged(value: Any) -> Any:
         return value
     if isinstance(value, str) and (value.isascii() or value.encode(errors="replace").decode() == value):
         return str.__str__(value)
+    if isinstance(value, datetime) and any(zone := zone_and_fold(value)):
+        return ["zoned", value.isoformat(), *zone]
     for tag, (cls, write, _) in _SCALARS.items():
         if isinstance(value, cls):
             return [tag, write(value)]
@@ -65,6 +68,11 @@ def tagged(value: Any) -> Any:
         if isinstance(value, cls):
             return [tag, list(map(tagged, value))]
     return tagged(_declared_fields(value))
+
+
+def zone_and_fold(moment: datetime) -> tuple[str | None, int]:
+    """What a time's ISO form leaves out, and equality ignores."""
+    return moment.tzinfo.key if isinstance(moment.tzinfo, ZoneInfo) else None, moment.fold
 
 
 def _declared_fields(value: Any) -> Any:
@@ -87,6 +95,9 @@ def untagged(data: Any) -> Any:
     tag, parts, *more = data
     if tag in _SCALARS:
         return _SCALARS[tag][2](parts)
+    if tag == "zoned":
+        moment, (zone, fold) = datetime.fromisoformat(parts), more
+        return moment.replace(tzinfo=ZoneInfo(zone) if zone else moment.tzinfo, fold=fold)
     if tag in _COLLECTIONS:
         return _COLLECTIONS[tag](map(untagged, parts))
     if tag == "deque":

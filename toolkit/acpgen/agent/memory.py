@@ -30,6 +30,9 @@ class MemoryStore(Store):
         max_bytes: The same, for the size of their histories and states.
         max_caller_bytes: How much one caller may keep in all. Past that, its new sessions and turns are refused.
         max_open_state_bytes: The same, for the states of one caller's open sessions, which must stay in memory.
+        max_total_bytes: How much all callers may keep. One that holds as much as is still free is refused, so the
+            largest are stopped first, and leave room for the rest.
+        max_total_open_state_bytes: The same, for the states of all open sessions.
     """
 
     durable = False
@@ -41,11 +44,16 @@ class MemoryStore(Store):
         max_bytes: int = 256 * MIB,
         max_caller_bytes: int = 4096 * MIB,
         max_open_state_bytes: int = 64 * MIB,
+        max_total_bytes: int = 16_384 * MIB,
+        max_total_open_state_bytes: int = 256 * MIB,
     ) -> None:
         self.max_sessions = max_sessions
         self.max_bytes = max_bytes
         self.max_caller_bytes = max_caller_bytes
         self.max_open_state_bytes = max_open_state_bytes
+        self.max_total_bytes = max_total_bytes
+        self.max_total_open_state_bytes = max_total_open_state_bytes
+        self._total_bytes = self._total_open_state_bytes = 0
         # One agent may be served by event loops in several threads. The disk's lock is always taken first.
         self._lock = threading.RLock()
         self._disk_lock = threading.Lock()
@@ -68,6 +76,9 @@ class MemoryStore(Store):
 
     async def get(self, session_id: str, owner: str | None) -> SessionRecord | None:
         return await self._use(session_id, lambda place: place.get(session_id, owner))
+
+    async def peek(self, session_id: str, owner: str | None) -> tuple[SessionRecord, Any] | None:
+        return await self._use(session_id, lambda place: place.peek(session_id, owner))
 
     async def claim(self, session_id: str, owner: str | None, writer: str) -> tuple[SessionRecord, Any] | None:
         if session_id not in self._open_states:
@@ -122,22 +133,32 @@ class MemoryStore(Store):
     # Each caller's limits
 
     def _check_limits(self, owner: str | None) -> None:
-        if self._caller_bytes.get(owner, 0) >= self.max_caller_bytes:
+        held = self._caller_bytes.get(owner, 0)
+        if held >= self.max_caller_bytes:
             limit = f"MemoryStore.max_caller_bytes ({self.max_caller_bytes})"
             raise StoreFull(f"Your sessions have reached {limit}: delete some")
+        if held >= self.max_total_bytes - self._total_bytes:
+            limit = f"MemoryStore.max_total_bytes ({self.max_total_bytes})"
+            raise StoreFull(f"Your sessions have reached their share of {limit}: delete some")
         self._check_open_states(owner)
 
     def _check_open_states(self, owner: str | None) -> None:
-        if self._open_state_bytes.get(owner, 0) >= self.max_open_state_bytes:
+        held = self._open_state_bytes.get(owner, 0)
+        if held >= self.max_open_state_bytes:
             limit = f"MemoryStore.max_open_state_bytes ({self.max_open_state_bytes})"
             raise StoreFull(f"The state of your open sessions has reached {limit}: close some")
+        if held >= self.max_total_open_state_bytes - self._total_open_state_bytes:
+            limit = f"MemoryStore.max_total_open_state_bytes ({self.max_total_open_state_bytes})"
+            raise StoreFull(f"The state of your open sessions has reached its share of {limit}: close some")
 
     def _count_open_state(self, record: SessionRecord, state: bytes | None) -> None:
         with self._lock:
             _, before = self._open_states.pop(record.id, ("", 0))
             if state:
                 self._open_states[record.id] = (record.writer, len(state))
-            self._open_state_bytes[record.owner] += len(state or b"") - before
+            growth = len(state or b"") - before
+            self._open_state_bytes[record.owner] += growth
+            self._total_open_state_bytes += growth
 
     # Memory and disk
 
@@ -150,6 +171,7 @@ class MemoryStore(Store):
         growth = await self._use(session_id, measured)
         with self._lock:
             self._caller_bytes[owner] += growth
+            self._total_bytes += growth
 
     async def _use(self, session_id: str, work: "Callable[[Place], T]") -> T:
         """Do some work where the session is: at once in memory, or in a thread if it may be on disk."""
@@ -188,6 +210,7 @@ class MemoryStore(Store):
                     with self._lock:
                         for (session_id, kept), size in zip(self._moving.items(), sizes, strict=True):
                             self._caller_bytes[kept.record.owner] += size - kept.size
+                            self._total_bytes += size - kept.size
                             self._spilled[hash(session_id) % _FILTER_SIZE] = True
                             self._memory.delete(session_id, kept.record.owner)
                 finally:

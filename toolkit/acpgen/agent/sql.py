@@ -76,6 +76,9 @@ class SqlStore(Store):
     async def get(self, session_id: str, owner: str | None) -> SessionRecord | None:
         return await self._run(lambda tables: tables.get(session_id, owner))
 
+    async def peek(self, session_id: str, owner: str | None) -> tuple[SessionRecord, Any] | None:
+        return await self._run(lambda tables: tables.peek(session_id, owner))
+
     async def claim(self, session_id: str, owner: str | None, writer: str) -> tuple[SessionRecord, Any] | None:
         return await self._run(lambda tables: tables.claim(session_id, owner, writer), write=True)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from acpgen._shared.values import new_id
 from acpgen.rpc.errors import Code, RpcError
 
 
@@ -99,6 +100,15 @@ class Store(ABC):
     @abstractmethod
     async def claim(self, session_id: str, owner: str | None, writer: str) -> tuple[SessionRecord, Any] | None:
         """Make `writer` the only one who may save, whoever held the session. Return it and its last saved state."""
+
+    async def peek(self, session_id: str, owner: str | None) -> tuple[SessionRecord, Any] | None:
+        """A session and its last saved state, for a fork. Override this if several nodes share the store.
+
+        The default has to claim the session, which stops a turn that another node is running.
+        """
+        if claimed := await self.claim(session_id, owner, new_id()):
+            await self.release(claimed[0])
+        return claimed
 
     @abstractmethod
     async def save(self, record: SessionRecord, entries: Sequence[Entry], state: Any) -> None:
