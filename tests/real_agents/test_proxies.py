@@ -77,8 +77,9 @@ def test_acpx_drives_an_agent_that_is_held_to_v2(name, tmp_path):
     messages = [json.loads(line) for line in output.splitlines()]
     updates = [each["params"]["update"] for each in messages if each.get("method") == "session/update"]
     assert '"state_update"' in (tmp_path / "trace.jsonl").read_text()
-    assert messages[-1]["result"]["stopReason"] == "end_turn"
-    assert messages[-1]["result"]["usage"]["totalTokens"] > 0
+    ending = [each["result"] for each in messages if "result" in each][-1]
+    assert ending["stopReason"] == "end_turn"
+    assert ending["usage"]["totalTokens"] > 0
     assert TEXT in said(updates)
     assert THOUGHT in said(updates, "agent_thought_chunk")
     assert of_kind(updates, "plan")[-1]["entries"][0]["content"] == "Change it"
