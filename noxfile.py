@@ -122,7 +122,7 @@ def agents(session: nox.Session) -> None:
 def programs(session: nox.Session) -> None:
     """Run users' programs under asyncio.run, uvloop, eager tasks, uvicorn, pytest-asyncio and Jupyter."""
     install(session, "all", "test", "hosts")
-    pytest(session, "-m", "programs", "tests/programs")
+    pytest(session, "-m", "programs", "tests/programs", "tests/proxy")
 
 
 @nox.session

@@ -3,10 +3,11 @@
 import base64
 from contextlib import asynccontextmanager
 
+import anyio
 import pytest
 
 from acpgen import v1, v2
-from acpgen.rpc import codec
+from acpgen.rpc import Limits, codec
 from tests.cli.commands import notification, request, result
 from tests.proxy.wires import INFO, OPTIONS, adapting, hello, permission, prompt, text, update
 
@@ -36,10 +37,10 @@ def error(id, code, message="No", **more):
 
 
 @asynccontextmanager
-async def translating(client_version, handshake=None, opened=None):
+async def translating(client_version, handshake=None, opened=None, asks=None, limits=None):
     """A client of this version and an agent of the other, with the session "s" open."""
-    async with adapting(protocol=3 - client_version) as (client, agent):
-        await client.send(request(0, "initialize", **hello(client_version)))
+    async with adapting(protocol=3 - client_version, limits=limits) as (client, agent):
+        await client.send(request(0, "initialize", **hello(client_version, **asks or {})))
         always = {"capabilities": {"session": {}}} if client_version == 1 else {}
         await agent.answer("initialize", **hello(3 - client_version, **always | (handshake or {})))
         client.handshake = (await client.read())["result"]
@@ -367,3 +368,53 @@ async def test_a_v1_client_loads_a_session_and_sets_its_mode(caplog):
         assert (params["configId"], params["value"]) == ("m", "go")
         found, _ = await updates_until(client, 1, lambda message: "id" in message)
         assert found[-1] == {"sessionUpdate": "current_mode_update", "currentModeId": "go"}
+
+
+async def test_unknown_kinds_of_block_and_option_are_left_out():
+    async with translating(2) as (client, agent):
+        await client.send(request(1, "session/prompt", sessionId="s", prompt=[{"type": "_poem"}, text("Hi")]))
+        assert (await agent.read())["params"]["prompt"] == [text("Hi")]
+    async with translating(1) as (client, agent):
+        asked = permission(7, 2)
+        asked["params"]["options"] = [*OPTIONS, {"optionId": "later", "name": "Later", "kind": "_later"}]
+        await agent.send(asked)
+        assert (await client.read())["params"]["options"] == OPTIONS
+
+
+@pytest.mark.parametrize("version", [1, 2])
+async def test_forks_questions_and_session_lists_cross(version):
+    has = {"agentCapabilities": {"sessionCapabilities": {"fork": {}, "list": {}}}}
+    if version == 1:
+        has = {"capabilities": {"session": {"fork": {}}}}
+    asks = {"clientCapabilities" if version == 1 else "capabilities": {"elicitation": {"form": {}}}}
+    async with translating(version, has, asks=asks) as (client, agent):
+        assert "fork" in str(client.handshake)
+        await client.send(request(1, "session/fork", sessionId="s", cwd="/"), request(2, "session/list"))
+        assert (await agent.answer("session/fork", sessionId="copy"))["sessionId"] == "s"
+        assert await client.read() == result(1, sessionId="copy")
+        await agent.answer("session/list", sessions=(sessions := [{"sessionId": "s", "cwd": "/"}]))
+        assert await client.read() == result(2, sessions=sessions)
+        schema = {"type": "object", "properties": {"a": {"type": "integer"}}}
+        form = {"sessionId": "s", "mode": "form", "message": "Name?", "requestedSchema": schema}
+        await agent.send(request(7, "elicitation/create", **form))
+        assert (await client.answer("elicitation/create", action="accept", content={"a": 1}))["message"] == "Name?"
+        assert await agent.read() == result(7, action="accept", content={"a": 1})
+
+
+@pytest.mark.parametrize("version", [1, 2])
+async def test_a_slow_client_slows_the_agent(version):
+    sent = []
+
+    async def flood():
+        for number in range(300):
+            await agent.send(update("usage_update", used=number, size=300))
+            sent.append(number)
+
+    limits = Limits(max_incoming=8, max_outgoing=8)
+    async with translating(version, limits=limits) as (client, agent), anyio.create_task_group() as tasks:
+        client.full = True
+        tasks.start_soon(flood)
+        await anyio.wait_all_tasks_blocked()
+        assert len(sent) < 60
+        client.resume()
+        assert [(await client.read())["params"]["update"]["used"] for _ in range(300)] == [*range(300)]

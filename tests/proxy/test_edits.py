@@ -1,13 +1,11 @@
 """`on_edit` finds each edit that an agent asks for, and `is_inside` knows where its paths lead."""
 
-import sys
-
 import pytest
 
 from tests.cli.commands import request
 from tests.proxy.wires import OPTIONS, Bench, permission, update
 
-pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", reason="makes symbolic links")]
+pytestmark = [pytest.mark.anyio, pytest.mark.posix("makes symbolic links")]
 versions = pytest.mark.parametrize("version", [1, 2])
 
 
@@ -80,6 +78,7 @@ async def test_every_place_that_names_a_path_counts(folder, version):
             told = update("tool_call_update", toolCallId=str(number), **earlier)
             asked = permission(1, version, toolCallId=str(number), **call)
             assert bool(await allowed(client, agent, told, asked)) == expected, number
+        assert not await allowed(client, agent, permission(1, version, toolCallId="never announced"))
 
 
 @versions

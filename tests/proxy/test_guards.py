@@ -182,6 +182,17 @@ async def test_an_unknown_tag_is_shown_to_a_v2_hook_and_refused_for_a_v1_hook():
     assert [block.extra for block in seen] == [{"text": "secret"}]
 
 
+async def test_a_list_that_the_hooks_version_would_shorten_is_refused():
+    bench = Bench()
+    bench.proxy.on_result(v1.methods.SESSION_NEW)(lambda reply: None)
+    async with bench.running(2) as (client, agent):
+        await client.send(request(1, "session/new", cwd="/"))
+        await agent.answer(
+            "session/new", sessionId="s", configOptions=[{"type": "_dial", "configId": "c", "name": "C"}]
+        )
+        assert "cannot check" in (await client.read())["error"]["message"]
+
+
 PLACE = {"sessionId": "s", "cwd": "/", "mcpServers": []}
 
 

@@ -63,6 +63,7 @@ def with_context(target, **options):
     return proxy
 
 
+@pytest.mark.programs
 @pytest.mark.anyio
 @pytest.mark.parametrize(("what", "version", "said"), [("proxy", 1, "HI"), ("1", 2, "hi"), ("2", 1, "hi")])
 async def test_a_program_of_its_own(what, version, said, anyio_backend):
@@ -98,6 +99,7 @@ async def test_a_mounted_proxy_keeps_its_callers_apart(scheme, anyio_backend):
             await connect(url)
 
 
+@pytest.mark.programs
 @pytest.mark.anyio
 @pytest.mark.parametrize("scheme", ["url", "ws_url"])
 async def test_a_proxy_and_the_adapter_reach_a_url(scheme, anyio_backend):
@@ -153,7 +155,7 @@ def test_a_wrong_command_line_gets_one_line(arguments):
     assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (2, b"", 1)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+@pytest.mark.posix("needs a pseudo-terminal")
 def test_in_a_terminal_the_command_runs_for_its_sign_in():
     ours, theirs = os.openpty()
     with open(ours), open(theirs):

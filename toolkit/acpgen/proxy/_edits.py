@@ -21,7 +21,7 @@ _EDITING = ("edit", "delete", "move")
 _NOT_EDITING = ("read", "search", "fetch", "think", "execute", "switch_mode")
 _PATH_INPUTS = ("path", "file_path", "filePath", "notebook_path", "move_path")
 _MOST_CALLS = 10_000
-"""How many unfinished tool calls are kept. An edit whose call has been forgotten names no path."""
+"""How many unfinished tool calls are kept."""
 
 
 class Edit:
@@ -84,7 +84,11 @@ def edit_hooks(function: Callable[[Edit], object]) -> list[Hook]:
 
     def call_of(message: Message[Any, Any], update: Any) -> _Call:
         calls, name = message.state.setdefault(key, {}), (message.params.session_id, update.tool_call_id)
-        remember(calls, name, call := calls.get(name) or _Call(), _MOST_CALLS)
+        if (call := calls.get(name)) is None:
+            call = _Call()
+            # A request that gives only an id is about a call whose updates were refused or forgotten.
+            call.edits = isinstance(message.params, v2.RequestPermissionRequest) and not (update.kind or update.title)
+        remember(calls, name, call, _MOST_CALLS)
         call.add(update)
         if getattr(update, "status", None) in FINAL:
             del calls[name]

@@ -11,6 +11,7 @@ from acpgen.proxy._reading import as_seen
 from acpgen.proxy._versions import Convert, Translation, carry, translations
 from acpgen.rpc import codec
 from acpgen.rpc.errors import DecodeError, EncodeError
+from acpgen.rpc.log import log
 from acpgen.rpc.method import Method, Request
 
 Sender = Literal["client", "agent"]
@@ -74,6 +75,8 @@ class Payload:
         changed = self._valid(after)
         if self._show is not None:
             old, new = (self._restore(adopt(each, self._stable_hint)) for each in (self._decode_own(before), changed))
+            if old == new:
+                log.warning("a hook changed a part of %s that this version lacks", self._method.name)
             changed = carry(self._decode(raw), old, new)
         elif type(value) is type(changed) or isinstance(value, dict):
             changed = value

@@ -39,7 +39,8 @@ class _Context(AgentContext):
     """A member that one version lacks stays in the message as it is. A variant that it lacks refuses the message."""
 
     def left_out(self, what: str) -> None:
-        pass
+        if what.startswith("an item of"):  # The hook would take the list for whole.
+            raise CapabilityError(f"the other version of ACP cannot express {what}")
 
     def unmatched(self, value: Any) -> Any:
         if isinstance(value, v2.Diff):

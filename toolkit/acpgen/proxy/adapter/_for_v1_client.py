@@ -12,6 +12,7 @@ from acpgen._shared.agent_link import SESSION_FORK, V2Link
 from acpgen._shared.client_link import Hook
 from acpgen._shared.v1_adapter.client_handler import V1Handler
 from acpgen._shared.v1_adapter.client_link import V1Link
+from acpgen._shared.values import listed_values
 from acpgen.conversions import methods
 from acpgen.proxy._diffs import split_diffs
 from acpgen.proxy.adapter._translator import (
@@ -33,6 +34,7 @@ from acpgen.rpc.log import log
 from acpgen.rpc.method import Gate, Method, Request
 
 _UPDATE = v1.methods.SESSION_UPDATE
+_OPTION_KINDS = listed_values(v1.PermissionOptionKind)
 _FORK: Request[Any, Any] = Request(
     SESSION_FORK,
     v2.ResumeSessionRequest,
@@ -190,13 +192,20 @@ class ForV1Client(Translator):
             except CapabilityError:
                 self._client.context.left_out(f"{type(message.update).__name__} (the client did not opt in)")
 
+    async def _ask_permission(self, params: v2.RequestPermissionRequest) -> v2.RequestPermissionResponse:
+        if len(options := [each for each in params.options if each.kind in _OPTION_KINDS]) < len(params.options):
+            self._client.context.left_out("a permission option of an unknown kind")
+        if not options or (session := self._sessions.get(params.session_id)) is None:
+            return v2.RequestPermissionResponse(outcome=v2.CancelledPermissionOutcome())
+        if isinstance(params.subject, v2.ToolCallPermissionSubject) and (call := params.subject.tool_call).content:
+            call.content = session.shown(split_diffs(call.content))
+        return await self._client.call(v2.methods.SESSION_REQUEST_PERMISSION, replace(params, options=options))
+
     async def _tell(self, method: Method[Any], params: Any) -> Any:
-        if session := self._sessions.get(getattr(params, "session_id", "")):
-            if isinstance(subject := getattr(params, "subject", None), v2.ToolCallPermissionSubject):
-                call = subject.tool_call
-                call.content = call.content and session.shown(split_diffs(call.content))
-            elif method is not v2.methods.SESSION_REQUEST_PERMISSION:
-                params.session_id = self._client.known_as(params.session_id)
+        if isinstance(params, v2.RequestPermissionRequest):
+            return await self._ask_permission(params)
+        if getattr(params, "session_id", None) in self._sessions:
+            params.session_id = self._client.known_as(params.session_id)
         if isinstance(method, Request):
             return await self._client.call(method, params)
         other: Any = methods.TO_V1.get(method.name)

@@ -174,6 +174,10 @@ class ForV2Client(Translator):
         finally:
             session.waiting = [each for each in session.waiting if each is not place]
             self._changed.notify_all()
+        known = [block for block in params.prompt if not isinstance(block, v2.OtherContentBlock)]
+        if 0 < len(known) < len(params.prompt):
+            self._context.left_out("a prompt's block of an unknown kind")
+            params.prompt = known
         accepted, run_turn = self.link.accept_prompt(params)
         session.in_turn = True
         after_response(self._run_turn, params.session_id, session, run_turn)
