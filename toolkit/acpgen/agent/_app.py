@@ -59,7 +59,7 @@ class Agent(SessionTypes[S, R]):
         state: The class of `session.state`, which is called with no arguments. By default, a dict.
         lifespan: The same as the decorator `lifespan`, and it lets a type checker infer `session.resources`.
         accepts: The prompt content that it understands beyond text and links: `image`, `audio` or `resource`.
-        mcp: The kinds of MCP server that it uses: `stdio`, `http` or `sse`. v1 clients may always give stdio ones.
+        mcp: The kinds of MCP server that it uses: `stdio`, `http`, `sse` or `acp`. In v1, stdio is always allowed.
         additional_directories: Whether it honours `session.additional_directories`.
         system_prompt: Whether a client may add to its instructions (`append`), or also replace them (`override`).
         fork: Whether clients may copy a session, with its history and state.
@@ -357,7 +357,7 @@ class Agent(SessionTypes[S, R]):
             return V2Handler(make_agent)
         from acpgen._shared.v1_adapter.client_handler import V1Handler
 
-        return V1Handler(make_agent, sse="sse" in self._declared.mcp)
+        return V1Handler(make_agent, sse="sse" in self._declared.mcp, acp="acp" in self._declared.mcp)
 
 
 def _plain(function: F) -> F:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from acpgen import v2
+from acpgen._shared.mcp_over_acp import CAPABILITY as MCP_OVER_ACP
 from acpgen.agent._declared import Declared
 from acpgen.rpc.selectors import plant
 
@@ -17,8 +18,8 @@ def _kinds(prefix: str) -> tuple[str, ...]:
 
 
 CONTENT_KINDS = _kinds("prompt/type=")
-MCP_KINDS = (*_kinds("mcpServers/type="), "sse")
-"""Only v1 has SSE."""
+MCP_KINDS = (*_kinds("mcpServers/type="), "sse", "acp")
+"""Only v1 has SSE, and MCP over ACP is unstable."""
 
 
 def capabilities(declared: Declared) -> dict[str, Any]:
@@ -34,6 +35,8 @@ def capabilities(declared: Declared) -> dict[str, Any]:
     for when in allowed:
         if when in _NEEDS:
             plant(wire, _NEEDS[when], {})
+    if "acp" in declared.mcp:
+        plant(wire, MCP_OVER_ACP[2], {})
     if declared.meta:
         wire["capabilities"]["_meta"] = declared.meta
     return wire

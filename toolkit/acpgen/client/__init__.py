@@ -14,6 +14,7 @@ from acpgen.client._session import Session
 from acpgen.client._settings import Elicitor
 from acpgen.client._sign_in import SignInCommand
 from acpgen.client._stream import Stream
+from acpgen.client._tools.session_tools import ClientTool
 from acpgen.client._turn import Prompt, TokenUsage, Turn
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ else:
 
 __all__ = [
     "AgentConnection",
+    "ClientTool",
     "Compaction",
     "Decision",
     "Elicitor",

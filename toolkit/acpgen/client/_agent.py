@@ -12,6 +12,7 @@ from acpgen.client._requests import Requests
 from acpgen.client._session import Session
 from acpgen.client._sessions import McpServer, Sessions, session_setup
 from acpgen.client._settings import Settings
+from acpgen.client._tools.session_tools import ClientTool, as_tools
 from acpgen.client._turn import OfAnyPackage
 
 
@@ -28,16 +29,22 @@ class AgentConnection(AgentBase):
         *,
         additional_directories: Sequence[StrPath] = (),
         mcp_servers: Sequence[McpServer] = (),
+        tools: Sequence[ClientTool] = (),
         system_prompt: v2.SystemPrompt | OfAnyPackage | None = None,
         meta: dict[str, Any] | None = None,
     ) -> Session:
         """Start a conversation.
 
+        Args:
+            mcp_servers: Servers that the agent starts or connects to.
+            tools: Functions, and servers of the `mcp` package, that run in this program when the agent calls them.
+
         Raises:
+            CapabilityError: The agent cannot use one of the servers, or has no way to reach the tools.
             SignInRequired: Call `login` first.
         """
         setup = session_setup(cwd, additional_directories, mcp_servers, system_prompt, meta)
-        session: Session = (await self._sessions.create(setup)).public
+        session: Session = (await self._sessions.create(setup, as_tools(tools))).public
         return session
 
     async def resume_session(
@@ -48,6 +55,7 @@ class AgentConnection(AgentBase):
         replay: bool = True,
         additional_directories: Sequence[StrPath] = (),
         mcp_servers: Sequence[McpServer] = (),
+        tools: Sequence[ClientTool] = (),
         system_prompt: v2.SystemPrompt | OfAnyPackage | None = None,
         meta: dict[str, Any] | None = None,
     ) -> Session:
@@ -57,6 +65,6 @@ class AgentConnection(AgentBase):
         """
         setup = session_setup(cwd, additional_directories, mcp_servers, system_prompt, meta)
         state = self._sessions.kept.get(session_id) or self._sessions.new_state(session_id, setup)
-        await self._sessions.resume(state, setup, replay=replay)
+        await self._sessions.resume(state, setup, as_tools(tools), replay=replay)
         session: Session = state.public
         return session

@@ -232,7 +232,7 @@ class AgentBase:
                 await self._dial([self.protocol])
             for state in [each for each in sessions.kept.values() if not sessions.is_open(each)]:
                 try:
-                    await sessions.resume(state, state.setup, replay=True)
+                    await sessions.resume(state, state.setup, state.given_tools, replay=True)
                 except (RemoteError, UsageError) as error:
                     errors.append(error)
         except ConnectionClosed as error:
@@ -287,7 +287,10 @@ class AgentBase:
                     await self._sessions.cancel_all()
         finally:
             connection.close()
-        await connection.aclose()
+        try:
+            await connection.aclose()
+        finally:
+            await self._sessions.tools.stop_all()
         await self._dialer.join()
 
     async def __aenter__(self) -> Self:

@@ -8,6 +8,7 @@ import anyio
 
 from acpgen import v2
 from acpgen._shared.agent_link import find_method, request_block
+from acpgen._shared.mcp_over_acp import MCP_REQUEST
 from acpgen._shared.records import ToolCall
 from acpgen._shared.view import View
 from acpgen.client._permissions import Permission
@@ -29,6 +30,8 @@ class Requests:
 
     def routes(self) -> list[Route]:
         routes = [Route(v2.methods.SESSION_REQUEST_PERMISSION, self._ask_permission)]
+        if self._sessions.tools.takes_messages:
+            routes.append(Route(MCP_REQUEST, lambda message: self._sessions.tools.answer(self._sessions.link, message)))
         if self._settings.elicit is not None:
             routes.append(Route(v2.methods.ELICITATION_CREATE, self._elicit))
         return [*routes, *(_route(method, handle) for method, handle in self._settings.handlers.items())]

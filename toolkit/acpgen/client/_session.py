@@ -192,7 +192,7 @@ class Session:
     # Life
 
     async def fork(self, cwd: StrPath | None = None, *, meta: dict[str, Any] | None = None) -> "Session":
-        """Start a new session from this one's history, with the same folders and MCP servers.
+        """Start a new session from this one's history, with the same folders, MCP servers and tools.
 
         Raises:
             CapabilityError: The agent does not fork sessions.
@@ -205,7 +205,7 @@ class Session:
 
     async def resume(self, *, replay: bool = True) -> None:
         """Open the session again on the present connection. With `replay`, the view is rebuilt from its history."""
-        await self._sessions.resume(self._state, self._state.setup, replay=replay)
+        await self._sessions.resume(self._state, self._state.setup, self._state.given_tools, replay=replay)
 
     async def close(self) -> None:
         """End its work and let it go. The agent is told if it can close sessions, and keeps the history."""

@@ -5,6 +5,8 @@ from contextlib import suppress
 from copy import copy
 from typing import Any
 
+from msgspec.structs import replace
+
 from acpgen import v2
 from acpgen._shared.agent_link import AgentLink
 from acpgen._shared.paths import StrPath, absolute
@@ -13,6 +15,7 @@ from acpgen._shared.view import View
 from acpgen.client._calls import call, call_unless_missing, explained
 from acpgen.client._settings import Settings
 from acpgen.client._state import SessionState
+from acpgen.client._tools.session_tools import ClientTool, SessionTools, ToolHost
 from acpgen.client._turn import OfAnyPackage
 from acpgen.conversions import adopt
 from acpgen.rpc import codec
@@ -75,6 +78,7 @@ class Sessions:
         self.kept: dict[str, SessionState] = {}
         """The sessions that the user has opened and not closed, on any connection."""
         self.reconnecting = False
+        self.tools = ToolHost(settings)
         self._settings, self._publish = settings, publish
         self._open: dict[str, SessionState] = {}
         """The sessions that are open on the present connection, subagents included."""
@@ -149,16 +153,30 @@ class Sessions:
             child = self._open[child_id] = self.new_state(child_id, parent.setup, parent)
             parent.add_child(child)
 
-    async def create(self, setup: v2.NewSessionRequest, source: str | None = None) -> SessionState:
+    async def create(
+        self, setup: v2.NewSessionRequest, tools: Sequence[ClientTool], source: str | None = None
+    ) -> SessionState:
         """Open a new session, or a fork of the session whose id is `source`."""
-        link = self.link
+        served = await self.tools.serve(tools, self.link, setup.mcp_servers, None) if tools else None
+        try:
+            return await self._create(setup, served, source)
+        except BaseException:
+            await self.tools.stop(served)
+            raise
+
+    async def _create(
+        self, setup: v2.NewSessionRequest, tools: SessionTools | None, source: str | None
+    ) -> SessionState:
+        link, request = self.link, _with_tools(setup, tools)
         self._opening += 1
         try:
-            result = await (link.call(v2.methods.SESSION_NEW, setup) if source is None else link.fork(source, setup))
+            result = await (
+                link.call(v2.methods.SESSION_NEW, request) if source is None else link.fork(source, request)
+            )
             if result.session_id in self._open:
                 raise ProtocolError("the agent gave a new session the id of one that is open")
             state = self.new_state(result.session_id, setup)
-            state.meta = result.meta
+            state.meta, state.tools = result.meta, tools
             state.view.apply(result)
             await self._register(state)
             self.kept[state.id] = state
@@ -177,7 +195,7 @@ class Sessions:
     async def fork(self, source: SessionState, setup: v2.NewSessionRequest) -> SessionState:
         """A fork's response carries no history, so unless the agent sent some, its view starts as the source's."""
         history = source.view.to_dict()
-        state = await self.create(setup, source.id)
+        state = await self.create(setup, source.given_tools, source.id)
         if not state.view.timeline:
             own = state.view.to_dict()
             inherited = {name: store for name, store in history["stores"].items() if name != "session_info"}
@@ -196,8 +214,22 @@ class Sessions:
             for child in [*state.children.values()]:
                 await self._register(child)
 
-    async def resume(self, state: SessionState, setup: v2.NewSessionRequest, *, replay: bool) -> None:
+    async def resume(
+        self, state: SessionState, setup: v2.NewSessionRequest, tools: Sequence[ClientTool], *, replay: bool
+    ) -> None:
         require_root(state, "resume")
+        before = state.tools
+        served = await self.tools.serve(tools, self.link, setup.mcp_servers, before) if tools else None
+        try:
+            await self._resume(state, setup, served, replay)
+            state.tools = served
+        finally:
+            if served is not before:
+                await self.tools.stop(before if state.tools is served else served)
+
+    async def _resume(
+        self, state: SessionState, setup: v2.NewSessionRequest, tools: SessionTools | None, replay: bool
+    ) -> None:
         if state.has_prompts or state in self._resuming or self._open.get(state.id, state) is not state:
             raise UsageError(f"session {state.id!r} is in use on this connection")
         link, was_open, before = self.link, self.is_open(state), (state.setup, state.view, state.children)
@@ -208,7 +240,8 @@ class Sessions:
         state.setup = setup
         self._reregister(state)
         self._resuming.add(state)
-        members = {name: getattr(setup, name) for name in _STATED_AGAIN}
+        stated = _with_tools(setup, tools)
+        members = {name: getattr(stated, name) for name in _STATED_AGAIN}
         cursor = v2.ReplayFromStart() if replays else None
         request = v2.ResumeSessionRequest(session_id=state.id, replay_from=cursor, **members)
         try:
@@ -231,8 +264,13 @@ class Sessions:
         require_root(state, "close")
         if self.kept.get(state.id) is state:
             del self.kept[state.id]
-        if not self.is_open(state):
-            return
+        try:
+            if self.is_open(state):
+                await self._close(state)
+        finally:
+            await self.tools.stop(state.tools)
+
+    async def _close(self, state: SessionState) -> None:
         link = state.link
         try:
             with suppress(ConnectionClosed):
@@ -257,6 +295,10 @@ class Sessions:
 
 
 _STATED_AGAIN = [name for name in v2.NewSessionRequest.__struct_fields__ if hasattr(v2.ResumeSessionRequest, name)]
+
+
+def _with_tools(setup: v2.NewSessionRequest, tools: SessionTools | None) -> v2.NewSessionRequest:
+    return setup if tools is None else replace(setup, mcp_servers=[*setup.mcp_servers, *tools.declarations])
 
 
 def require_root(state: SessionState, what: str) -> None:

@@ -1,6 +1,6 @@
 """All that the client keeps for one session: its view, its queue of prompts, and its open permission requests."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
@@ -18,6 +18,7 @@ from acpgen.client._backlog import Backlog
 from acpgen.client._calls import explained
 from acpgen.client._run import CANCELLED, Keyed, Run, Work
 from acpgen.client._settings import Settings
+from acpgen.client._tools.session_tools import ClientTool, SessionTools
 from acpgen.client._turn import Prompt, Turn
 from acpgen.rpc.cancellation import Cancellable
 from acpgen.rpc.errors import Code, ConnectionClosed, LimitError, RemoteError, UsageError
@@ -45,6 +46,8 @@ class SessionState:
 
     public: Any
     """The `Session` that the user holds."""
+    tools: SessionTools | None = None
+    """The tools in this client that the session was last opened with."""
 
     def __init__(
         self,
@@ -71,6 +74,10 @@ class SessionState:
         self._keyed: dict[str, Keyed] = {}
         self._asking: set[Cancellable] = set()
         """The permission requests that belong to the running turn."""
+
+    @property
+    def given_tools(self) -> Sequence[ClientTool]:
+        return self.tools.given if self.tools else ()
 
     def family(self) -> list["SessionState"]:
         """This session and its subagents, at any depth."""

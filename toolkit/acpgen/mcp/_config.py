@@ -13,12 +13,13 @@ class ServerConfig(msgspec.Struct, frozen=True, kw_only=True):
 
     name: str
     kind: str
-    """`stdio`, `http` or `sse`."""
+    """`stdio`, `http`, `sse`, or `acp` for one that lives in the client."""
     command: str = ""
     args: Sequence[str] = ()
     env: Mapping[str, str] = {}
     url: str = ""
     headers: Mapping[str, str] = {}
+    server_id: str = ""
 
     def __repr__(self) -> str:
         """The other members can hold credentials."""
@@ -30,7 +31,7 @@ class _Pair(msgspec.Struct):
     value: str
 
 
-class _Wire(msgspec.Struct):
+class _Wire(msgspec.Struct, rename="camel"):
     name: str
     type: str = "stdio"
     command: str = ""
@@ -38,6 +39,7 @@ class _Wire(msgspec.Struct):
     env: list[_Pair] = []
     url: str = ""
     headers: list[_Pair] = []
+    server_id: str = ""
 
 
 def read_config(server: v2.McpServer) -> ServerConfig:
@@ -51,4 +53,5 @@ def read_config(server: v2.McpServer) -> ServerConfig:
         env={pair.name: pair.value for pair in wire.env},
         url=wire.url,
         headers={pair.name: pair.value for pair in wire.headers},
+        server_id=wire.server_id,
     )

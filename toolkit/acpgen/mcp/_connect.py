@@ -19,7 +19,7 @@ from acpgen.rpc.log import log_failure
 Allow = Callable[[Session[Any, Any], ServerConfig], bool | Awaitable[bool]]
 """Decides whether a session may use a server."""
 
-_KINDS = ("stdio", "http", "sse")
+_KINDS = ("stdio", "http", "sse", "acp")
 _MOST_SERVERS = 100
 
 
@@ -51,8 +51,9 @@ async def connect_servers(
     The user is told of each server that is left out, fails to start or stops. None of these raises.
 
     Args:
-        allow: Called with the session and each server. By default a local client's servers are all used, and a remote
-            client's are not: they would let it run any program here, and reach any host that this machine can.
+        allow: Called with the session and each server. By default a local client's servers are all used. Of a remote
+            client's, only those that live in the client are: the others would let it run any program here, and reach
+            any host that this machine can.
         timeout: The seconds that a server has to start and to list its tools.
     """
     configs = await _allowed(session, allow) if session.mcp_servers else ()
@@ -101,7 +102,9 @@ async def _objection(session: Session[Any, Any], config: ServerConfig, allow: Al
     if config.kind not in _KINDS:
         return "This agent does not support its transport."
     if allow is None:
-        return "This agent does not use the MCP servers of remote clients." if session.peer.remote else None
+        if session.peer.remote and config.kind != "acp":
+            return "This agent does not start or connect to MCP servers for remote clients."
+        return None
     try:
         verdict = allow(session, config)
         if await verdict if inspect.isawaitable(verdict) else verdict:

@@ -27,7 +27,7 @@ class ServerConnection:
         self.name = config.name
         self._session = session
         self._timeout = timeout
-        self._transport = ServerTransport(config, session.cwd, session.peer.connection.limits)
+        self._transport = ServerTransport(session, config)
         self._client: Client | None = None
         self._tools: list[Tool] = []
         self._settled = anyio.Event()

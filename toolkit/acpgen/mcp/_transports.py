@@ -10,10 +10,12 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
+from acpgen.agent import Session
 from acpgen.mcp._config import ServerConfig
+from acpgen.mcp._over_acp import acp_streams
 from acpgen.mcp._stdio import stdio_streams
-from acpgen.rpc.limits import Limits
 from acpgen.rpc.masking import remember_environment
+from acpgen.transports.http_wire import is_loopback
 
 Streams = tuple[Any, Any]
 """A stream of the server's messages, and one for messages to it."""
@@ -25,15 +27,15 @@ _HTTP_TIMEOUT = httpx2.Timeout(30, read=None)
 class ServerTransport:
     """It notes how the connection ends, which the `mcp` package tells only to the next call."""
 
-    def __init__(self, config: ServerConfig, cwd: str, limits: Limits) -> None:
+    def __init__(self, session: Session[Any, Any], config: ServerConfig) -> None:
         self.kind = config.kind
         self.ended = anyio.Event()
         self.failure: BaseException | None = None
         self.refusal: int | None = None
         """The HTTP status of the latest answer, if that was no success."""
         self._config = config
-        self._cwd = cwd
-        self._limits = limits
+        self._session = session
+        self._limits = session.peer.connection.limits
         remember_environment({**config.env, **config.headers})
 
     @asynccontextmanager
@@ -49,12 +51,17 @@ class ServerTransport:
         with sender, receiver:
             async with self._streams() as (incoming, outgoing), anyio.create_task_group() as tasks:
                 tasks.start_soon(pass_on, incoming)
-                yield receiver, outgoing
+                try:
+                    yield receiver, outgoing
+                finally:
+                    self.ended.set()
                 tasks.cancel_scope.cancel()
 
     def _streams(self) -> AbstractAsyncContextManager[Streams]:
         if self.kind == "stdio":
-            return stdio_streams(self._config, self._cwd, self._limits, self._note_failure)
+            return stdio_streams(self._config, self._session.cwd, self._limits, self._note_failure)
+        if self.kind == "acp":
+            return acp_streams(self._session, self._config.server_id)
         if self.kind == "sse":
             return sse_client(
                 self._config.url,
@@ -74,11 +81,18 @@ class ServerTransport:
             yield streams
 
     def _http_client(self) -> httpx2.AsyncClient:
-        hooks = {"response": [self._note_status]}
-        return httpx2.AsyncClient(headers=dict(self._config.headers), timeout=_HTTP_TIMEOUT, event_hooks=hooks)
+        url = httpx2.URL(self._config.url)
+        return httpx2.AsyncClient(
+            headers=dict(self._config.headers),
+            timeout=_HTTP_TIMEOUT,
+            event_hooks={"response": [self._note_status]},
+            # A proxy could not reach this machine's loopback, and should not see the headers.
+            mounts={f"all://{url.netloc.decode()}": None} if is_loopback(url.host) else None,
+        )
 
     def _note_failure(self, error: BaseException) -> None:
-        self.failure = self.failure or error
+        if not self.ended.is_set():  # After that, the server stops because we asked it to.
+            self.failure = self.failure or error
 
     async def _note_status(self, response: httpx2.Response) -> None:
         # Over streamable HTTP a server is free to refuse the optional GET and DELETE.

@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from acpgen import v1, v2
 from acpgen._shared.client_link import Hook, V2Agent, package_version, renamed, with_capabilities
 from acpgen._shared.habits import DROPS_EARLY_UPDATES
+from acpgen._shared.mcp_over_acp import CAPABILITY as MCP_OVER_ACP
 from acpgen._shared.v1_adapter.client_link import V1Link
+from acpgen._shared.v1_adapter.client_mcp import OPENERS, acp_servers, without_acp_servers
 from acpgen._shared.v1_adapter.client_updates import V1Writer
 from acpgen._shared.values import listed_values
 from acpgen.conversions import Context, adopt, methods, to_v1, to_v2
@@ -32,11 +34,11 @@ _REPEAT_COMMANDS_AFTER = 0.25
 
 
 class V1Handler(v1.Agent):
-    """`sse` says whether the agent takes MCP servers over SSE, which v2 has no capability for."""
+    """`sse` and `acp` say whether the agent takes those kinds of MCP server, for which stable v2 has no capability."""
 
-    def __init__(self, make_agent: Callable[[V1Link], V2Agent], *, sse: bool = False) -> None:
+    def __init__(self, make_agent: Callable[[V1Link], V2Agent], *, sse: bool = False, acp: bool = False) -> None:
         self._make_agent = make_agent
-        self._sse = sse
+        self._sse, self._acp = sse, acp
         self._repeats: deque[tuple[float, V1Writer]] = deque()
 
     @cached_property
@@ -53,7 +55,10 @@ class V1Handler(v1.Agent):
         return [(route, own.method) for own in self._agent.routes() for route in self._routes_to(*own)]
 
     def acp_routes(self) -> list[Route]:
-        return [route for route, _ in self._routes]
+        return [
+            Route(without_acp_servers(route.method), route.handle) if self._acp and own.name in OPENERS else route
+            for route, own in self._routes
+        ]
 
     async def on_close(self) -> None:
         await self._agent.close()
@@ -104,6 +109,8 @@ class V1Handler(v1.Agent):
         wire = codec.to_wire(to_v1.initialize_response(codec.from_wire(answer, v2.InitializeResponse), quiet))
         if self._sse:
             plant(wire, "agentCapabilities/mcpCapabilities/sse", True)
+        if self._acp:
+            plant(wire, MCP_OVER_ACP[1], True)
         advertised = Gates(answer)
         return with_capabilities(
             wire,
@@ -114,6 +121,8 @@ class V1Handler(v1.Agent):
 
     async def _open(self, handle: Handle, lower: Callable[..., Any], params: Any) -> Any:
         request: Any = to_v2.convert(params, self._link.context)
+        if self._acp:
+            request.mcp_servers = [*request.mcp_servers, *acp_servers()]
         if isinstance(params, v1.LoadSessionRequest):
             request.replay_from = v2.ReplayFromStart()
         result = await handle(request)
