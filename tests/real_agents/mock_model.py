@@ -167,7 +167,9 @@ class Handler(BaseHTTPRequestHandler):
         if kind == "tool":
             name, given = value
             call = {"call_id": f"call_{item_id}", "name": name}
-            if isinstance(given, str):
+            if name == "tool_search":
+                item("done", type="tool_search_call", call_id=call["call_id"], execution="client", arguments=given)
+            elif isinstance(given, str):
                 item("done", type="custom_tool_call", input=given, **call)
             else:
                 call |= {"namespace": namespaces[name]} if name in namespaces else {}

@@ -100,7 +100,8 @@ def _call(step, path, tools):
             "update_plan": {"plan": [{"step": "Change it", "status": "pending"}]},
         },
         "child": {"Agent": child | {"run_in_background": False}},
-        "add": {name: {"a": 2, "b": 3} for name in tools if "add_numbers" in name},
+        # Codex shows the model an MCP tool only once the model has searched for it.
+        "add": {name: {"a": 2, "b": 3} for name in tools if "add_numbers" in name} | {"tool_search": {"query": "add"}},
     }
     for name, given in known[step].items():
         if name in tools:

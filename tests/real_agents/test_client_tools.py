@@ -9,7 +9,7 @@ from tests.real_agents.installed import SPEAKERS
 
 pytestmark = pytest.mark.agents
 
-CASES = [(name, version, "http") for name, version in SPEAKERS] + [("claude", 1, "acp"), ("claude", 2, "acp")]
+CASES = [(*each, how) for each in SPEAKERS for how in ("acp", "http") if (each[0], how) != ("gemini", "acp")]
 
 
 @pytest.mark.parametrize(("name", "version", "transport"), CASES)

@@ -149,7 +149,10 @@ class Cancellable:
 
     @staticmethod
     def _raise_if_failure(task: "asyncio.Task[Any] | None", error: BaseException) -> None:
-        asked = task is not None and task.cancelling() > 0
+        # A task group can lose the count when the end of `asyncio.run` cancels its tasks together with their parent.
+        asked = task is not None and (
+            task.cancelling() > 0 or (isinstance(task, WatchedTask) and task.cancelled_at_exit)
+        )
         failures = SystemExit if asked else (SystemExit, asyncio.CancelledError)
         if isinstance(error, failures) or (isinstance(error, BaseExceptionGroup) and error.subgroup(failures)):
             raise UserCodeError(f"the code raised {type(error).__name__}") from error
