@@ -56,13 +56,6 @@ def plain(name="plain", **settings):
     return python(name, HERE / "plain_server.py", json.dumps(settings), API_KEY=SECRET)
 
 
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
 async def until(condition):
     with anyio.fail_after(20):
         while not condition():

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from acpgen import v1, v2
 from acpgen.client import connect
-from acpgen.rpc import Limits, RemoteError
+from acpgen.rpc import Limits, MissingExtraError, RemoteError
 from acpgen.server import listen
 from acpgen.transports import spawn
 from tests.mcp.support import (
@@ -25,7 +25,6 @@ from tests.mcp.support import (
     SECRET,
     Notices,
     ask,
-    is_running,
     names,
     pids_in,
     plain,
@@ -33,6 +32,7 @@ from tests.mcp.support import (
     tool_agent,
     until,
 )
+from tests.platforms import is_running
 
 pytestmark = [pytest.mark.integrations, pytest.mark.anyio]
 
@@ -309,8 +309,6 @@ asyncio.run(main())
 
 
 def test_without_the_package_the_extra_is_named(monkeypatch):
-    from acpgen.rpc import MissingExtraError
-
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(MissingExtraError, match="'mcp' extra"):
         tool_agent()

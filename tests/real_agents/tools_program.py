@@ -23,8 +23,9 @@ def add_numbers(a: int, b: int, context: Context) -> str:
     return f"the sum is {a + b}"
 
 
-async def check(step, session):
+async def check(step, session, real):
     calls.clear()
+    await session.set_mode(real.asking_mode)
     turn = await asyncio.wait_for(session.prompt("@@add"), 60)
     assert turn.tool_calls[-1].status == "completed", turn
     assert "the sum is 5" in str(turn.tool_calls[-1]), turn
@@ -36,11 +37,11 @@ async def main(real, version, transport):
     own = {Request("mcp/message", dict[str, Any], dict[str, Any]): asyncio.sleep} if transport == "http" else {}
     async with connect(real.command, env=real.env, protocol=version, permissions=allow_all, handlers=own) as agent:
         session = await agent.new_session(real.folder, tools=[add_numbers])
-        await check("new", session)
+        await check("new", session, real)
         await agent.reconnect(force=True)
-        await check("reconnected", session)
+        await check("reconnected", session, real)
         if real.name != "gemini":  # It has no fork.
-            await check("forked", await session.fork())
+            await check("forked", await session.fork(), real)
 
 
 if __name__ == "__main__":

@@ -75,7 +75,10 @@ def _like_a_callback(function: Callable[..., Any], limits: Limits) -> Callable[.
 
     async def run(arguments: dict[str, Any]) -> Any:
         call = partial(function, **arguments)
-        result = call() if iscoroutinefunction(function) else await _in_thread(call)
+        if iscoroutinefunction(function):
+            return await call()
+        # A decorated function or an object may still give a coroutine, and trio refuses one unless it is wrapped.
+        (result,) = await anyio.to_thread.run_sync(lambda: (call(),), abandon_on_cancel=True)
         return await result if isawaitable(result) else result
 
     async def call(**arguments: Any) -> Any:
@@ -97,7 +100,3 @@ def _like_a_callback(function: Callable[..., Any], limits: Limits) -> Callable[.
         return result
 
     return call
-
-
-async def _in_thread(call: Callable[[], Any]) -> Any:
-    return await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
