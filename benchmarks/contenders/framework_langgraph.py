@@ -13,7 +13,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 
 class Model(BaseChatModel):
-    _llm_type = "scripted"
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self

@@ -4,14 +4,17 @@ import asyncio
 import operator
 import sqlite3
 import sys
+import threading
 from typing import Annotated, TypedDict
 
 import pytest
 
 from acpgen import v2
+from acpgen.agent import MemoryStore
 from acpgen.client import allow_all
 from acpgen.client import connect as connect_async
 from acpgen.client.blocking import connect
+from acpgen.integrations import current_turn
 from acpgen.rpc import RemoteError, UsageError
 
 pytestmark = pytest.mark.integrations
@@ -93,6 +96,54 @@ def test_a_subgraphs_earlier_calls_are_not_shown_again():
         ("3", ['[{"found":1}]']),
         ("7", ['[{"found":1}]']),
     ]
+
+
+async def cancel_then_prompt(graph, started, between=lambda: None):
+    async with connect_async(acp_agent(graph)) as agent:
+        session = await agent.new_session()
+        turn = asyncio.create_task(session.prompt("first"))
+        assert await asyncio.to_thread(started.wait, 30)
+        await session.cancel()
+        assert (await turn).stop_reason == "cancelled"
+        between()
+        return (await session.prompt("second")).text
+
+
+def test_what_a_cancelled_subgraph_did_is_kept():
+    started = threading.Event()
+
+    def call(state):
+        if state["messages"][-1].text == "second":
+            return saying([message.type for message in state["messages"]])
+        return {"messages": [lc.AIMessage("", tool_calls=[{"id": "1", "name": "look", "args": {}}])]}
+
+    async def hang(state):
+        if state["messages"][-1].tool_calls:
+            while not current_turn().tools:
+                await asyncio.sleep(0)
+            started.set()
+            await asyncio.Event().wait()
+
+    assert asyncio.run(cancel_then_prompt(chain(chain(call, hang)), started)) == "['human', 'ai', 'tool', 'human']"
+
+
+def test_a_node_in_a_thread_starts_no_tool_after_a_cancel():
+    from langchain_core.tools import tool
+
+    started, cancelled, ran = threading.Event(), threading.Event(), []
+
+    @tool
+    def write(text: str) -> None:
+        """Leave a mark."""
+        ran.append(text)
+
+    def node(state):
+        started.set()
+        cancelled.wait(30)
+        write.invoke(state["messages"][-1].text)
+        return count(state)
+
+    assert (asyncio.run(cancel_then_prompt(chain(node), started, cancelled.set)), ran) == ("2", ["second"])
 
 
 def test_a_model_inside_a_tool_does_not_speak_to_the_user():
@@ -177,6 +228,24 @@ def test_a_graphs_checkpointer_keeps_the_sessions_and_hides_other_threads():
         assert len(graph.get_state(thread).values["messages"]) == 4
         agent.delete_session(session.id)
         assert not graph.get_state(thread).values
+
+
+def test_deleting_a_session_from_a_store_deletes_its_thread():
+    saver = InMemorySaver()
+    with connect(acp_agent(chain(count, checkpointer=saver), store=MemoryStore())) as agent:
+        session = agent.new_session()
+        assert [session.prompt("Hi").text for _ in range(2)] == ["1", "3"]
+        assert list(saver.list(None))
+        agent.delete_session(session.id)
+        assert not list(saver.list(None))
+
+
+def test_a_checkpointer_that_only_the_factory_knows_is_used_with_a_warning(caplog):
+    saver = InMemorySaver()
+    with connect(acp_agent(lambda session, tools: chain(count, checkpointer=saver))) as agent:
+        assert agent.new_session().prompt("Hi").text == "1"
+    assert list(saver.list(None))
+    assert "give the graph's checkpointer to acp_agent" in caplog.text
 
 
 def test_an_async_checkpointer_and_a_thread_that_a_killed_process_left():

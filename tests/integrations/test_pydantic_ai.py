@@ -1,9 +1,12 @@
 """What is particular to Pydantic AI: its arguments, outputs and limits."""
 
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
+from acpgen import v2
 from acpgen.agent import Agent
 from acpgen.client import allow_all
 from acpgen.client.blocking import connect
@@ -112,6 +115,35 @@ def test_a_factory_is_called_again_when_an_option_changes_and_the_conversation_g
         assert [session.prompt("Hi").text for _ in range(2)] == ["1 small", "3 small"]
         session.set_model("large")
         assert (session.prompt("Hi").text, made) == ("5 large", ["small", "large"])
+
+
+def test_the_context_window_and_the_clients_instructions():
+    model = FunctionModel(stream_function=counting().stream_function, profile={"context_window": 9000})
+    if not hasattr(model, "context_window"):
+        pytest.skip("early 2.x releases know no context window")
+    served = acp_agent(ai.Agent(model, instructions="Mine"), system_prompt="append")
+
+    @served.lifespan
+    async def instruct(session):
+        session.system_prompt = v2.SystemPrompt(mode="append", content=[v2.TextContent(text="Theirs")])
+        yield
+
+    with connect(served) as agent:
+        session = agent.new_session()
+        turn = session.prompt("Hi")
+        assert turn.text.split() == ["1", "Mine", "Theirs"]
+        assert (session.view.usage.used, session.view.usage.size) == (turn.usage.total_tokens, 9000)
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_the_author_chooses_which_mcp_servers_run(allowed):
+    program = str(Path(__file__).parents[1] / "mcp/plain_server.py")
+    served = acp_agent(lambda session, tools: ai.Agent(TestModel(), tools=tools), allow_mcp=lambda *_: allowed)
+    with connect(served) as agent:
+        session = agent.new_session(
+            mcp_servers=[v2.McpServerStdio(name="s", command=sys.executable, args=[program, "{}"])]
+        )
+        assert [call.output for call in session.prompt("Hi").tool_calls] == ["echo"] * allowed
 
 
 def test_state_of_the_authors_own_holds_the_conversation():

@@ -35,7 +35,9 @@ def chunk(content="", **fields):
 
 
 class Model(BaseChatModel):
-    _llm_type = "scripted"
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 REFUSED = "The user refused this call."
 UNFINISHED = "The turn ended before this call gave a result. It may have done part of its work."
 """What the model is told. Providers refuse a conversation in which a tool call has no result."""
-THREAD_GRACE = 5.0
-"""How many seconds a stopped turn waits for tools that run in threads, which nothing can interrupt."""
 
 _MAX_SHOWN = 100_000
 """The characters of a result that the client is shown. The model gets them all."""

@@ -1,6 +1,7 @@
 """The ACP agent around a graph."""
 
 import inspect
+import logging
 from collections.abc import AsyncIterator
 from typing import Any, Unpack
 
@@ -8,16 +9,18 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 
-from acpgen.agent import Agent, History, Session, StopReason, Turn
+from acpgen.agent import Agent, History, Peer, Session, StopReason, Turn
 from acpgen.integrations._calls import Calls, as_block
 from acpgen.integrations._serving import AgentOptions, Factory, OnTool, PerSession, RunArgs, make_agent
-from acpgen.integrations.langgraph._checkpoints import CheckpointedSessions, Saver
+from acpgen.integrations.langgraph._checkpoints import CheckpointedSessions, Saver, with_async_methods
 from acpgen.integrations.langgraph._content import mcp_tool, parts_of, show_reply, show_result
 from acpgen.integrations.langgraph._interrupts import OnInterrupt
 from acpgen.integrations.langgraph._run import Run
 from acpgen.integrations.langgraph._thread import FRAMEWORK, Graph, Thread, check_graph
 from acpgen.mcp import Allow
 from acpgen.rpc import UsageError
+
+_log = logging.getLogger("acpgen")
 
 
 def acp_agent(
@@ -54,7 +57,10 @@ def acp_agent(
 
     async def make(session: Session[Any, Any], tools: list[Any]) -> Thread:
         made = graph if isinstance(graph, Pregel) else graph(session, tools)
-        return await Thread.of(await made if inspect.isawaitable(made) else made, checkpointer, session)
+        thread = await Thread.of(await made if inspect.isawaitable(made) else made, checkpointer, session)
+        if checkpointer is None and not thread.in_session:
+            _log.warning("give the graph's checkpointer to acp_agent too, so that it can find and delete threads")
+        return thread
 
     async def reply(turn: Turn[Any, Any]) -> StopReason | None:
         run = Run(turn, await threads.get(turn.session), Calls(turn, on_tool), on_interrupt)
@@ -63,7 +69,8 @@ def acp_agent(
     async def replay(session: Session[Any], history: History) -> None:
         await _replay(await threads.get(session), history, Calls(history, on_tool))
 
-    if checkpointer is not None and options.get("store") is None:
+    has_store = options.get("store") is not None
+    if checkpointer is not None and not has_store:
         options["store"] = CheckpointedSessions(checkpointer, replay)
     served = make_agent(reply, name, options)
     threads = PerSession(served, make, None if isinstance(graph, Pregel) else mcp_tool, allow_mcp)
@@ -75,6 +82,12 @@ def acp_agent(
         if session.forked_from and not (thread := await threads.get(session)).in_session:
             await thread.copy_from(session.forked_from)
         yield
+
+    if checkpointer is not None and has_store:
+
+        @served.on_delete
+        async def delete_thread(peer: Peer, session_id: str) -> None:
+            await (await with_async_methods(checkpointer)).adelete_thread(session_id)
 
     return served
 

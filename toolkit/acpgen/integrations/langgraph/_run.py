@@ -1,15 +1,11 @@
 """One turn of a graph, shown to the client as it runs."""
 
-import asyncio
-import threading
-from concurrent.futures import Future
 from contextlib import aclosing
 from itertools import takewhile
 from typing import Any
-from uuid import UUID, uuid4
+from uuid import uuid4
 
 import anyio
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.messages.utils import convert_to_messages
 from langchain_core.runnables.config import merge_configs
@@ -17,11 +13,12 @@ from langgraph.errors import GraphRecursionError
 from langgraph.types import Command, Interrupt
 
 from acpgen.agent import StopReason, Turn
-from acpgen.integrations._calls import THREAD_GRACE, Calls
+from acpgen.integrations._calls import Calls
 from acpgen.integrations._prompt import prompt_parts
 from acpgen.integrations.langgraph._content import for_model, show_reply, show_result
 from acpgen.integrations.langgraph._interrupts import OnInterrupt, answer_all
 from acpgen.integrations.langgraph._thread import Thread
+from acpgen.integrations.langgraph._tool_watcher import ToolWatcher
 
 _STOP_REASONS: dict[str, StopReason] = {
     "length": "max_tokens",
@@ -37,9 +34,11 @@ class Run:
         self._thread = thread
         self._calls = calls
         self._on_interrupt = on_interrupt
-        self._tools = _ToolWatcher(calls)
+        self._tools = ToolWatcher(turn, calls)
         self._seen: dict[str | None, bool] = {}
         """This turn's messages, and whether their calls are still to be shown. An update may repeat any message."""
+        self._in_subgraphs: dict[str, dict[str | None, BaseMessage]] = {}
+        """The new messages of each running subgraph, which reach the graph's own state only if it finishes."""
         self._speaker: object = None
         self._said: list[str] = []
         """The text of the latest message."""
@@ -69,7 +68,9 @@ class Run:
     async def _keep(self, prompt: HumanMessage) -> None:
         results = await self._tools.stop()
         said = "" if self._recorded else "".join(self._said)
-        await self._thread.end(prompt=None if self._began else prompt, results=results, said=said)
+        # The messages of subgraphs that ran side by side have no order that a provider would accept.
+        inner = next(iter(self._in_subgraphs.values())) if len(self._in_subgraphs) == 1 else {}
+        await self._thread.end(list(inner.values()) if self._began else [prompt], results, said)
         for result in results:
             await show_result(self._calls, result)
 
@@ -138,6 +139,11 @@ class Run:
             for message in reversed(list(unstreamed)):
                 message.id = message.id or uuid4().hex
                 await self._message(message, {"langgraph_checkpoint_ns": "|".join([*namespace, f"{node}:"])})
+            if not namespace:
+                self._in_subgraphs.clear()
+            elif not _in_tool("|".join(namespace)):
+                new = {message.id: message for message in messages if message.id in self._seen}
+                self._in_subgraphs.setdefault(namespace[0], {}).update(new)
             for message in messages:
                 if isinstance(message, AIMessage) and self._seen.get(message.id):
                     self._seen[message.id] = False
@@ -168,36 +174,3 @@ def _count(turn: Turn[Any, Any], usage: Any) -> None:
         cached_read=given.get("cache_read"),
         cached_write=given.get("cache_creation"),
     )
-
-
-class _ToolWatcher(BaseCallbackHandler):
-    """Reports that a tool has started, and follows those that run in threads, which LangGraph abandons on a cancel."""
-
-    run_inline = True
-    ignore_llm = ignore_chat_model = ignore_chain = True
-
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls
-        self._loop = asyncio.get_running_loop()
-        self._loop_thread = threading.get_ident()
-        self._in_threads: dict[UUID, Future[Any]] = {}
-
-    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **kwargs: Any) -> None:
-        if threading.get_ident() != self._loop_thread:
-            self._in_threads[run_id] = Future()
-        if call_id := kwargs.get("tool_call_id"):
-            asyncio.run_coroutine_threadsafe(self._calls.start(call_id), self._loop)
-
-    def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if running := self._in_threads.get(run_id):
-            running.set_result(output)
-
-    def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        self.on_tool_end(None, run_id=run_id)
-
-    async def stop(self) -> list[ToolMessage]:
-        """Wait for the threads, so that the turn does not end while a tool works, and return what they gave."""
-        tools = list(self._in_threads.values())
-        if running := [asyncio.wrap_future(tool) for tool in tools if not tool.done()]:
-            await asyncio.wait(running, timeout=THREAD_GRACE)
-        return [result for tool in tools if tool.done() and isinstance(result := tool.result(), ToolMessage)]

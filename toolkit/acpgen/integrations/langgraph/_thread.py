@@ -68,11 +68,9 @@ class Thread:
             await self._start_with(values)
         return self._adding(values, [prompt])
 
-    async def end(
-        self, *, prompt: BaseMessage | None = None, results: Sequence[ToolMessage] = (), said: str = ""
-    ) -> None:
-        """Keep the turn, with what the graph had no time to record: its prompt, tools' results and half a reply."""
-        values = await self._settle(prompt, results, said)
+    async def end(self, unrecorded: Sequence[BaseMessage], results: Sequence[ToolMessage], said: str) -> None:
+        """Keep the turn, with what the graph had no time to record: messages, tools' results and half a reply."""
+        values = await self._settle(unrecorded, results, said)
         if self.in_session:
             save_conversation(self._session, FRAMEWORK, msgspec.json.encode(self._saver.serde.dumps_typed(values)))
             await self._saver.adelete_thread(self._session.id)
@@ -93,7 +91,7 @@ class Thread:
         await self._saver.aput(self.config, checkpoint, {"source": "update", "step": 0, "parents": {}}, versions)
 
     async def _settle(
-        self, prompt: BaseMessage | None = None, results: Sequence[ToolMessage] = (), said: str = ""
+        self, unrecorded: Sequence[BaseMessage] = (), results: Sequence[ToolMessage] = (), said: str = ""
     ) -> dict[str, Any]:
         """Drop the thread's unfinished steps, give every tool call a result, and return the values."""
         state = await self.graph.aget_state(self.config)
@@ -101,13 +99,13 @@ class Thread:
             await self.graph.aupdate_state(self.config, None, as_node=END)
             state = await self.graph.aget_state(self.config)
         messages = convert_to_messages(state.values.get("messages", ()))
+        recorded = {message.id for message in messages}
+        missing = [message for message in unrecorded if message.id not in recorded]
         known = {result.tool_call_id: result for result in results}
-        missing: list[BaseMessage] = [
+        missing += [
             known.get(call_id) or ToolMessage(UNFINISHED, tool_call_id=call_id, name=name, status="error")
-            for call_id, name in _unanswered(messages)
+            for call_id, name in _unanswered([*messages, *missing])
         ]
-        if prompt and all(message.id != prompt.id for message in messages):
-            missing.append(prompt)
         if said and not (messages and messages[-1].text == said):
             missing.append(AIMessage(said))
         if missing:
