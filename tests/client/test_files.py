@@ -1,5 +1,8 @@
 import os
+import shutil
 import stat
+import subprocess
+import sys
 
 import anyio
 import pytest
@@ -186,3 +189,32 @@ async def test_files_work_while_the_users_threads_are_all_taken(wire, tmp_path):
     async with limiter:
         with anyio.fail_after(10):
             assert await write(wire, tmp_path / "work" / "file", "x") is None
+
+
+def write_in_a_process(path, *wrapper, first=""):
+    program = f"""
+import asyncio, os, pathlib, sys
+from acpgen.client import Files
+{first}
+asyncio.run(Files().write(pathlib.Path(sys.argv[1]), "new"))
+"""
+    return subprocess.run([*wrapper, sys.executable, "-c", program, path], timeout=60).returncode
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files with no name")
+def test_a_process_that_dies_in_a_write_leaves_no_other_file(tmp_path):
+    (tmp_path / "old").write_text("old")
+    for name in ("old", "new"):
+        assert write_in_a_process(tmp_path / name, first="os.fsync = lambda descriptor: os._exit(9)") == 9
+        assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"old": "old"}
+
+
+@pytest.mark.skipif(not shutil.which("setpriv") or os.geteuid() != 0, reason="it needs root, to drop a capability")
+@pytest.mark.parametrize("first", ["", "del os.O_TMPFILE"], ids=["unnamed draft", "named draft"])
+def test_writing_another_users_file_in_a_shared_folder_leaves_no_other_file(tmp_path, first):
+    (file := tmp_path / "file").write_text("old")
+    for path, mode in [(file, 0o666), (tmp_path, 0o1777)]:
+        path.chmod(mode)
+        os.chown(path, 1234, 1234)
+    assert write_in_a_process(file, "setpriv", "--bounding-set=-fowner", "--inh-caps=-fowner", first=first) == 0
+    assert (os.listdir(tmp_path), file.read_text(), file.stat().st_uid) == (["file"], "new", 1234)

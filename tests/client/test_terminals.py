@@ -117,3 +117,23 @@ async def test_a_terminal_belongs_to_its_session():
         await wire.update("subagent_update", sessionId="child")
         answer = await wire.call("terminal/output", sessionId="child", terminalId=await start(wire, "true"))
         assert answer["error"]["code"] == -32002
+
+
+@pytest.mark.posix("it uses sh")
+@pytest.mark.parametrize(
+    ("proxy", "shown"),
+    [
+        ("http://ann:p@ss/w0rd@proxy.example:3128/", "http://proxy.example:3128/"),
+        ("socks5h://token@[::1]:1080", "socks5h://[::1]:1080"),
+        ("ann:password@proxy.example:3128", "proxy.example:3128"),
+        ("http://proxy.example:3128", "http://proxy.example:3128"),
+    ],
+)
+async def test_a_command_gets_the_proxy_but_not_its_password(proxy, shown, monkeypatch):
+    monkeypatch.setenv("https_proxy", proxy)
+    monkeypatch.setenv("ALL_PROXY", proxy)
+    monkeypatch.setenv("SSL_CERT_FILE", "/home/ann@corp/ca.pem")
+    line = 'echo "$https_proxy $ALL_PROXY $SSL_CERT_FILE"'
+    for terminals, expected in [(True, shown), (Terminals(inherit_env=True), proxy)]:
+        async with wired(1, terminals=terminals) as (wire, _):
+            assert (await finished(wire, line))["output"].split() == [expected, expected, "/home/ann@corp/ca.pem"]

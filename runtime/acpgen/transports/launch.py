@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import shlex
 import signal
 import sys
@@ -43,13 +44,22 @@ _PROGRAMS = (".com", ".exe", ".bat", ".cmd")
 _EXIT_GRACE = 1.0
 
 
-def child_environment(extra: Mapping[str, str] | None = None, *, inherit: bool = False) -> dict[str, str]:
-    """The variables that any program needs to run and to reach the network, or all of them, and then `extra`."""
+def child_environment(
+    extra: Mapping[str, str] | None = None, *, inherit: bool = False, proxy_passwords: bool = True
+) -> dict[str, str]:
+    """The variables that any program needs to run and to reach the network, or all of them, and then `extra`.
+
+    Without `proxy_passwords`, the address of an inherited proxy has no user or password.
+    """
     given = {name.upper() if WINDOWS else name: value for name, value in (extra or {}).items()}
     safe = _SAFE_WINDOWS if WINDOWS else _SAFE_POSIX
     # An inherited https_proxy would override a given HTTPS_PROXY.
     network = _NETWORK - {name.upper() for name in given}
-    return {name: os.environ[name] for name in os.environ if inherit or name in safe or name.upper() in network} | given
+    inherited = {name: os.environ[name] for name in os.environ if inherit or name in safe or name.upper() in network}
+    for name, value in inherited.items():
+        if not proxy_passwords and name.upper().endswith("_PROXY"):
+            inherited[name] = re.sub(r"(?s)^([\w+.-]+://)?.*@", r"\1", value)
+    return inherited | given
 
 
 def split_command(line: str) -> list[str]:

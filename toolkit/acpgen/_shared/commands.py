@@ -184,7 +184,8 @@ async def run_command(
         ProcessError: The command could not be started.
     """
     mark = new_id(8)
-    variables = child_environment({**(env or {}), _MARK: mark}, inherit=inherit_env)
+    # A command's output goes to the agent, its model and its history.
+    variables = child_environment({**(env or {}), _MARK: mark}, inherit=inherit_env, proxy_passwords=inherit_env)
     with ungrouped():
         async with anyio.create_task_group() as tasks:
             output, sink = os.pipe()

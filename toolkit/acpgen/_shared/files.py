@@ -18,6 +18,7 @@ from acpgen.rpc.limits import MIB
 
 FILE_THREADS = WorkerThreads(16)
 
+_OPEN_FILES = "/proc/self/fd"
 _HAS_DIR_FD = os.open in os.supports_dir_fd
 # A named pipe must not block the open, and a link that appears after the check must not be followed.
 _CAREFUL = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
@@ -125,12 +126,13 @@ def _write(path: Path, data: bytes) -> None:
 def _replace_if_nothing_is_lost(folder: int | None, name: str, data: bytes, old: int) -> bool:
     """Rename a new file over the old one, so that a reader sees all of the old text or all of the new.
 
-    That would part a file from its hard links, and only Linux lets Python copy extended attributes.
+    That would part a file from its hard links, and only Linux lets Python copy extended attributes. A new file
+    that we had given to another owner might not be ours to rename or to remove.
     """
     if sys.platform != "linux":
         return False
     status = os.fstat(old)
-    if status.st_nlink > 1:
+    if status.st_nlink > 1 or status.st_uid != os.geteuid():
         return False
     try:
         with _draft(folder, name, data, 0o600) as new:
@@ -151,17 +153,32 @@ def _replace_if_nothing_is_lost(folder: int | None, name: str, data: bytes, old:
 def _draft(folder: int | None, name: str, data: bytes, mode: int) -> Iterator[int]:
     """A new file that holds `data`, and takes the name when the block ends."""
     draft = os.path.join(os.path.dirname(name), f".acpgen-{os.urandom(8).hex()}.tmp")
+    unnamed = _open_unnamed(folder, mode)
+
+    def opener(name: str, flags: int) -> int:
+        return os.open(name, flags, mode, dir_fd=folder) if unnamed is None else unnamed
+
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode, dir_fd=folder)) as file:
+        with open(draft, "xb", opener=opener) as file:
             file.write(data)
             file.flush()
             yield file.fileno()
             os.fsync(file.fileno())
+            if unnamed is not None:
+                os.link(f"{_OPEN_FILES}/{unnamed}", draft, dst_dir_fd=folder)
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
         with suppress(OSError):
             os.unlink(draft, dir_fd=folder)
         raise
+
+
+def _open_unnamed(folder: int | None, mode: int) -> int | None:
+    """A file that vanishes if we are killed before it has a name. Only Linux has them, on most file systems."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):
+        with suppress(OSError):
+            return os.open(".", os.O_TMPFILE | os.O_WRONLY, mode, dir_fd=folder)
+    return None
 
 
 def _overwrite(descriptor: int, data: bytes) -> None:

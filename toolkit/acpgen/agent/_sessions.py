@@ -120,8 +120,9 @@ class Sessions:
             await opened.saver.save()
             return await copy_session(store, opened.record, record, opened.saver.journal.saved_state)
         with anyio.CancelScope(shield=True):
-            if (found := await store.peek(source_id, self._owner)) is None:
-                raise SessionNotFound(source_id)
+            found = await store.peek(source_id, self._owner)
+        if found is None:
+            raise SessionNotFound(source_id)
         source, state = found
         return await copy_session(store, source, record, state)
 
