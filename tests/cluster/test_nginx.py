@@ -151,8 +151,9 @@ async def test_turns_go_on_through_reloads(tmp_path, scheme, protocol, caplog):
                 for _ in range(4):
                     goals = {text: len(said.get(text, ())) + 20 for text in "abc"}
                     await until(lambda goals=goals: all(len(said.get(text, ())) > goals[text] for text in goals))
-                    enough = resumes() + 4
+                    # A stream that is between two tries during a reload is not cut, so not all four need resume.
+                    before = resumes()
                     front.process.send_signal(signal.SIGHUP)
-                    await until(lambda enough=enough: resumes() >= enough)
+                    await until(lambda before=before: resumes() > before)
                 reloaded.set()
     assert answers == {text: "".join(said[text]).split() for text in "abc"}

@@ -1,11 +1,13 @@
 """Accepting sockets on asyncio."""
 
 import asyncio
+import math
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from ssl import SSLContext
+from time import monotonic
 from typing import cast
 
 from acpgen.rpc.backend import Condition, current_backend
@@ -19,6 +21,8 @@ class _AsyncioWire(Wire):
         client, server = transport.get_extra_info("peername"), transport.get_extra_info("sockname")
         super().__init__(client, server, tls is not None, tls and tls.selected_alpn_protocol(), write_timeout, changed)
         self._transport = transport
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = math.inf
 
     def write(self, data: bytes) -> None:
         if self._transport.is_closing():
@@ -29,6 +33,27 @@ class _AsyncioWire(Wire):
     def abort(self) -> None:
         if not self.closed:
             self._transport.abort()
+
+    def on_closed(self) -> None:
+        super().on_closed()
+        self._clear_timer()
+
+    def _wait_for_change(self, deadline: float) -> Awaitable[object]:
+        # A timer that is due sooner is kept, since a new one for each read would slow every request.
+        if deadline < self._timer_due:
+            self._clear_timer()
+            self._timer = asyncio.get_running_loop().call_later(deadline - monotonic(), self._on_timer)
+            self._timer_due = deadline
+        return self._changed.wait()
+
+    def _on_timer(self) -> None:
+        self._clear_timer()
+        self._changed.notify_all()
+
+    def _clear_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._timer_due = None, math.inf
 
     def _pause_reading(self) -> None:
         self._transport.pause_reading()

@@ -2,30 +2,22 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import lru_cache, partial
-from http.client import responses
+from functools import partial
 from time import monotonic
 
 import anyio
-import h11
 
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.server._asgi import DISCARD_IDLE_TIMEOUT, DISCARD_TIMEOUT
 from acpgen.server._exchange import Events, Refused, Request, Response, body_cut_short, body_stalled
+from acpgen.server._listener._http1_syntax import Head, RequestParser, response_head
 from acpgen.server._listener._site import Site
 from acpgen.server._listener._websocket import serve_websocket
-from acpgen.server._listener._wire import KEEP_ALIVE, MAX_HEAD_BYTES, Wire
+from acpgen.server._listener._wire import KEEP_ALIVE, Wire
 
 NextProtocol = Callable[[], Awaitable[None]]
 
-_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\n"
-_END = h11.EndOfMessage()
-
-
-@lru_cache(maxsize=16)
-def _head(status: int, headers: tuple[tuple[bytes, bytes], ...]) -> h11.Response:
-    """Nearly every response is the same 202, and h11 takes long to check one."""
-    return h11.Response(status_code=status, headers=list(headers), reason=responses.get(status, ""))
+_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n"
 
 
 async def serve_http2(site: Site, wire: Wire, upgraded: Request | None = None) -> None:
@@ -40,107 +32,126 @@ class Http1:
     def __init__(self, site: Site, wire: Wire) -> None:
         self._site = site
         self._wire = wire
-        self._h11 = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
+        self._parser = RequestParser(allow_h2c=not wire.secure)
+        self._events = self._parser.events
         self._body_timeout = site.endpoint.limits.stall_timeout
+        self._in_body = self._owes_continue = False
 
     async def serve(self) -> NextProtocol | None:
         """Serve until the socket should close, or until the client switches to the protocol that is returned."""
-        while (head := await self._read_head()) is not None:
-            if head.method == b"PRI" and head.http_version == b"2.0":
-                self._wire.unread(_HTTP2_PREFACE + self._h11.trailing_data[0])
-                return partial(serve_http2, self._site, self._wire)
-            headers = list(head.headers)
-            upgrade = next((value.lower() for name, value in headers if name == b"upgrade"), None)
-            websocket = upgrade == b"websocket" and head.method == b"GET"
-            request = self._site.request(self._wire, head.http_version, head.method, head.target, headers, websocket)
-            if websocket or (upgrade == b"h2c" and self._can_upgrade_to_http2(request)):
-                self._wire.unread(self._h11.trailing_data[0])
+        deadline = monotonic() + KEEP_ALIVE
+        if await self._starts_with_http2(deadline):
+            return partial(serve_http2, self._site, self._wire)
+        while (head := await self._read_head(deadline)) is not None:
+            websocket = head.upgrade == b"websocket"
+            request = self._site.request(self._wire, head.version, head.method, head.target, head.headers, websocket)
+            if head.upgrade is not None:
+                self._wire.unread(self._parser.after_upgrade)
                 return partial(serve_websocket if websocket else serve_http2, self._site, self._wire, request)
-            await self._write(await self._site.respond(request, self), with_body=head.method != b"HEAD")
-            if not await self._finish_request():
+            self._in_body = True
+            self._owes_continue = request.headers.get("expect", "").lower() == "100-continue" and head.version == b"1.1"
+            response = await self._site.respond(request, self)
+            if not await self._write(response, head) or not await self._finish_request() or not head.keep_alive:
                 break
+            deadline = monotonic() + KEEP_ALIVE
         return None
 
-    def _can_upgrade_to_http2(self, request: Request) -> bool:
-        """A server may ignore the offer. We do if the request has a body, which would have to be read first."""
-        has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
-        return not self._wire.secure and not has_body and "http2-settings" in request.headers
+    async def _starts_with_http2(self, deadline: float) -> bool:
+        start = b""
+        while len(start) < len(_HTTP2_PREFACE) and _HTTP2_PREFACE.startswith(start):
+            if not (data := await self._wire.read(deadline - monotonic())):
+                raise ConnectionClosed("no request came")
+            start += data
+        self._wire.unread(start)
+        return start.startswith(_HTTP2_PREFACE)
 
-    async def _read_head(self) -> h11.Request | None:
-        deadline = monotonic() + KEEP_ALIVE
-        try:
-            while (event := self._h11.next_event()) is h11.NEED_DATA:
-                if not (data := await self._wire.read(deadline - monotonic())):
-                    return None
-                self._h11.receive_data(data)
-        except h11.RemoteProtocolError as error:
-            # The error's own text can quote a header, and so a credential.
-            reason = "this is not a valid HTTP/1.1 request, or its head is too large"
-            await self._write(Refused(error.error_status_hint, reason, {"connection": "close"}).response())
-            await self._wire.linger(DISCARD_IDLE_TIMEOUT)
-            return None
-        return event if isinstance(event, h11.Request) else None
+    async def _read_head(self, deadline: float) -> Head | None:
+        while not self._events:
+            if not (data := await self._wire.read(deadline - monotonic())):
+                return None
+            self._parser.feed(data)
+        if isinstance(event := self._events.popleft(), Head):
+            return event
+        assert isinstance(event, Refused)
+        response = event.response()
+        self._wire.write(_head_of(response, keep_alive=False) + response.body)
+        await self._wire.linger(DISCARD_IDLE_TIMEOUT)
+        return None
 
     def __aiter__(self) -> "Http1":
         return self
 
     async def __anext__(self) -> bytes:
-        try:
-            while (event := self._h11.next_event()) is h11.NEED_DATA:
-                if self._h11.they_are_waiting_for_100_continue:
-                    self._send(h11.InformationalResponse(status_code=100, headers=[], reason="Continue"))
-                if not (data := await self._wire.read(self._body_timeout)):
-                    raise body_stalled(self._body_timeout)
-                self._h11.receive_data(data)
-        except (h11.RemoteProtocolError, ConnectionClosed):
-            raise body_cut_short() from None
-        if not isinstance(event, h11.Data):
+        if not self._in_body:
             raise StopAsyncIteration
-        return event.data
+        while not self._events:
+            if self._owes_continue:
+                self._owes_continue = False
+                self._wire.write(response_head(100, ()))
+            try:
+                data = await self._wire.read(self._body_timeout)
+            except ConnectionClosed:
+                raise body_cut_short() from None
+            if not data:
+                raise body_stalled(self._body_timeout)
+            self._parser.feed(data)
+        if not isinstance(piece := self._events[0], bytes):
+            raise body_cut_short()
+        self._events.popleft()
+        self._owes_continue = False
+        if not piece:
+            self._in_body = False
+            raise StopAsyncIteration
+        return piece
 
-    def _send(self, *events: h11.Event) -> None:
-        self._wire.write(b"".join([self._h11.send(event) or b"" for event in events]))
-
-    async def _write(self, response: Response, with_body: bool = True) -> None:
-        head = _head(response.status, tuple(response.raw_headers()))
+    async def _write(self, response: Response, request: Head) -> bool:
+        """Write a response, and say whether it was written whole."""
+        self._owes_continue = False
         if response.events is not None:
-            await self._write_events(head, response.events)
-        elif response.body and with_body:
-            self._send(head, h11.Data(response.body), _END)
-        else:
-            self._send(head, _END)
+            return await self._write_events(response, response.events, request)
+        self._wire.write(_head_of(response, request.keep_alive) + (b"" if request.method == b"HEAD" else response.body))
+        return True
 
-    async def _write_events(self, head: h11.Response, events: Events) -> None:
+    async def _write_events(self, response: Response, events: Events, request: Head) -> bool:
         self._wire.on_end = events.writing.cancel
+        chunked = request.version == b"1.1"  # In HTTP/1.0 a body of unknown length ends when the socket closes.
         try:
             with events.writing:
                 if self._wire.ended:
-                    return
-                self._send(head)
+                    return False
+                if chunked:
+                    response.headers["transfer-encoding"] = "chunked"
+                self._wire.write(_head_of(response, request.keep_alive))
                 async for chunk in events:
-                    self._send(h11.Data(chunk))
+                    self._wire.write(b"".join((b"%x\r\n" % len(chunk), chunk, b"\r\n")) if chunked else chunk)
                     await self._wire.drain()
-                self._send(_END)
-                return
+                if chunked:
+                    self._wire.write(b"0\r\n\r\n")
+                return True
             self._wire.abort()
+            return False
         finally:
             self._wire.on_end = None
             events.release()
 
     async def _finish_request(self) -> bool:
         """Read what is left of the request, and say whether the socket can take another."""
-        if self._h11.our_state is h11.SEND_BODY:
-            return False
-        if self._h11.their_state is h11.SEND_BODY:
+        if self._in_body:
             self._body_timeout = DISCARD_IDLE_TIMEOUT
             with anyio.move_on_after(DISCARD_TIMEOUT), suppress(Refused):
                 async for _ in self:
                     pass
             self._body_timeout = self._site.endpoint.limits.stall_timeout
-        if self._h11.our_state is not h11.DONE or self._h11.their_state is not h11.DONE:
+        if self._in_body:
+            await self._wire.linger(DISCARD_IDLE_TIMEOUT)
             return False
-        self._h11.start_next_cycle()
-        if self._h11.trailing_data[0]:
+        if self._events:
             await anyio.lowlevel.checkpoint()  # Pipelined requests must not keep other sockets waiting.
         await self._wire.drain()
         return True
+
+
+def _head_of(response: Response, keep_alive: bool) -> bytes:
+    if not keep_alive:
+        response.headers["connection"] = "close"
+    return response_head(response.status, tuple(response.raw_headers()))

@@ -4,6 +4,7 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from ssl import SSLContext
+from time import monotonic
 
 import trio
 
@@ -77,6 +78,10 @@ class _TrioWire(Wire):
 
     def abort(self) -> None:
         self._running.cancel()
+
+    async def _wait_for_change(self, deadline: float) -> None:
+        with trio.move_on_after(max(0, deadline - monotonic())):
+            await self._changed.wait()
 
     def _pause_reading(self) -> None:
         self._paused = True

@@ -3,9 +3,7 @@
 import logging
 from collections.abc import Iterable
 from functools import partial
-from http.client import responses
 
-import h11
 from websockets import http11
 from websockets.datastructures import Headers
 from websockets.frames import CloseCode, Opcode
@@ -14,6 +12,7 @@ from websockets.server import ServerProtocol
 
 from acpgen.rpc.errors import ConnectionClosed
 from acpgen.server._exchange import Refused, Request, Response, encode_headers, is_utf8
+from acpgen.server._listener._http1_syntax import response_head
 from acpgen.server._listener._site import Site
 from acpgen.server._listener._wire import Wire
 from acpgen.server._socket_link import Deliver, Socket
@@ -51,13 +50,6 @@ def _check_handshake(request: Request) -> str | None:
     return answer.headers.get("Sec-WebSocket-Accept")
 
 
-def _response_head(status: int, raw_headers: list[tuple[bytes, bytes]]) -> bytes:
-    # h11 checks the headers, so that none can break out of its line.
-    checked = (h11.InformationalResponse if status < 200 else h11.Response)(status_code=status, headers=raw_headers)
-    lines = [b"%b: %b\r\n" % header for header in checked.headers]
-    return b"HTTP/1.1 %d %b\r\n%b\r\n" % (status, responses.get(status, "").encode(), b"".join(lines))
-
-
 class _WebSocket(Socket):
     def __init__(self, wire: Wire, proof: str, max_message_bytes: int) -> None:
         self._wire = wire
@@ -70,12 +62,12 @@ class _WebSocket(Socket):
 
     async def accept(self, headers: dict[str, str]) -> None:
         headers = headers | {"upgrade": "websocket", "connection": "Upgrade", "sec-websocket-accept": self._proof}
-        self._wire.write(_response_head(101, encode_headers(headers)))
+        self._wire.write(response_head(101, tuple(encode_headers(headers))))
         self._accepted = True
 
     async def deny(self, response: Response) -> None:
         response.headers["connection"] = "close"
-        self._wire.write(_response_head(response.status, response.raw_headers()) + response.body)
+        self._wire.write(response_head(response.status, tuple(response.raw_headers())) + response.body)
 
     async def receive(self, deliver: Deliver) -> None:
         await self._wire.read_each(partial(self._take, deliver))

@@ -1,7 +1,8 @@
 """One accepted socket, with the same behaviour on asyncio and trio."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from time import monotonic
 from typing import Any
 
 import anyio
@@ -34,7 +35,7 @@ class Wire(ABC):
         """Called when the peer stops sending."""
         self.ended = False
         self._write_timeout = write_timeout
-        self._stopped = False
+        self._stopped = self._awaiting_data = False
         self._unread = b""
         self._take: Callable[[bytes], bool] | None = None
         self._failure: Exception | None = None
@@ -63,15 +64,20 @@ class Wire(ABC):
 
     async def read(self, timeout: float) -> bytes:
         """The next data, or b"" if none comes in time. Raises `ConnectionClosed` at the end of input."""
-        pieces: list[bytes] = []
-
-        def take(data: bytes) -> bool:
-            pieces.append(data)
-            return False
-
-        with anyio.move_on_after(timeout):
-            await self.read_each(take)
-        return b"".join(pieces)
+        deadline = monotonic() + timeout
+        self._awaiting_data = True
+        try:
+            while not self._unread:
+                if self.ended or self._stopped:
+                    raise ConnectionClosed("the peer's socket has closed")
+                if monotonic() >= deadline:
+                    return b""
+                await self._wait_for_change(deadline)
+        finally:
+            self._awaiting_data = False
+        data, self._unread = self._unread, b""
+        self._resume_reading()
+        return data
 
     def unread(self, data: bytes) -> None:
         """Put back data that belongs to the next protocol on this socket."""
@@ -115,7 +121,11 @@ class Wire(ABC):
     def on_data(self, data: bytes) -> None:
         if self._take is None:
             self._unread += data
-            self._pause_reading()
+            if self._awaiting_data:
+                self._awaiting_data = False
+                self._changed.notify_all()
+            else:
+                self._pause_reading()
             return
         try:
             if self._take(data):
@@ -146,6 +156,10 @@ class Wire(ABC):
     @abstractmethod
     def abort(self) -> None:
         """Close now, and drop what is unsent."""
+
+    @abstractmethod
+    def _wait_for_change(self, deadline: float) -> Awaitable[object]:
+        """Wait for `_changed`, but not beyond a time on the monotonic clock. This may return early."""
 
     @abstractmethod
     def _pause_reading(self) -> None: ...

@@ -18,6 +18,7 @@ WRITE_NOW = "acpgen.write_now"
 """The name of a stream's extra: a function that writes bytes at once, or returns False if that needs waiting."""
 
 _READ_AHEAD = 256 * 1024
+_GATHER = 16 * 1024
 _PIECE = 64 * 1024
 """How much httpcore2 reads at a time."""
 
@@ -64,6 +65,8 @@ class _Stream(httpcore2.AsyncNetworkStream, asyncio.BufferedProtocol):
         self._error: Exception | None = None
         self._readable, self._writable = _Signal(self._loop), _Signal(self._loop)
         self._buffer = _scratch.buffer
+        self._gathered = b""
+        """Small writes that wait for the next one, so that a request's head and body take one system call."""
 
     # Called by asyncio.
 
@@ -97,6 +100,7 @@ class _Stream(httpcore2.AsyncNetworkStream, asyncio.BufferedProtocol):
     # Called by httpcore2.
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        self._flush()
         if self._received:
             await asyncio.sleep(0)  # A peer that floods this socket must not keep the loop from other work.
         while not self._received:
@@ -117,6 +121,11 @@ class _Stream(httpcore2.AsyncNetworkStream, asyncio.BufferedProtocol):
         return data
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        if len(self._gathered) + len(buffer) <= _GATHER and self._is_writable():
+            if buffer and not self._gathered:
+                self._loop.call_soon(self._flush)
+            self._gathered += buffer
+            return
         # In pieces, so that the timeout is for a stall and not for a slow link.
         for start in range(0, len(buffer), _READ_AHEAD):
             while not self._write_now(buffer[start : start + _READ_AHEAD]):
@@ -126,10 +135,20 @@ class _Stream(httpcore2.AsyncNetworkStream, asyncio.BufferedProtocol):
                     raise httpcore2.WriteTimeout
 
     def _write_now(self, data: bytes) -> bool:
-        if self._writing_paused or self._lost or self._transport.is_closing():
+        if not self._is_writable():
             return False
+        self._flush()
         self._transport.write(data)
         return True
+
+    def _is_writable(self) -> bool:
+        return not (self._writing_paused or self._lost or self._transport.is_closing())
+
+    def _flush(self) -> None:
+        if data := self._gathered:
+            self._gathered = b""
+            if not self._transport.is_closing():
+                self._transport.write(data)
 
     async def start_tls(
         self, ssl_context: SSLContext, server_hostname: str | None = None, timeout: float | None = None
@@ -147,6 +166,7 @@ class _Stream(httpcore2.AsyncNetworkStream, asyncio.BufferedProtocol):
 
     async def aclose(self) -> None:
         if not self._lost:
+            self._flush()
             self._transport.abort()
             await asyncio.sleep(0)  # The loop closes the socket on its next turn.
 
