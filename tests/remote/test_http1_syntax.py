@@ -44,7 +44,7 @@ REFUSED = {
     "a null": (post(b"A: b\x00c", LENGTH), 400),
     "a bad chunk size": (post(CHUNKED, body=b"0x3\r\nabc\r\n0\r\n\r\n"), 400),
     "a chunk that overruns": (post(CHUNKED, body=b"1\r\nabc\r\n0\r\n\r\n"), 400),
-    "an endless trailer": (post(CHUNKED, body=chunks(b"A: b\r\n" * 40_000)), 400),
+    "an endless trailer": (post(CHUNKED, body=chunks(b"A: b\r\n" * 100_000)), 400),
     "two hosts": (post(b"Host: localhost", LENGTH), 400),
     "no host": (post(LENGTH, host=b"A: b"), 400),
     "HTTP/0.9": (b"GET /acp\r\n\r\n", 400),

@@ -112,7 +112,7 @@ class HttpLink(Link):
             return None if self._is_over(session) else session
         session = self._roots.get(session, session)
         if head.id is UNSET:
-            for child in self._routes.children(head.method, message):
+            for child in self._routes.children(head, message):
                 if child != session:
                     remember(self._roots, child, session, self.limits.max_backlog)
         if session in self._replaying:

@@ -49,7 +49,12 @@ class ReadMode(StrEnum):
     """The client wants what is left of the stream. Later messages take the connection's stream."""
 
 
+class _Update(msgspec.Struct, rename="camel", gc=False):
+    session_update: Any = None
+
+
 class _Ids(msgspec.Struct, rename="camel", gc=False):
+    update: _Update | list[Raw] | str | int | float | bool | None = None
     session_id: Any = None
     request_id: Any = None
     protocol_version: Any = None
@@ -76,6 +81,12 @@ class Head(msgspec.Struct, gc=False):
     def version(self) -> Any:
         """For the response to `initialize`, the version that was agreed."""
         return self.result.protocol_version if isinstance(self.result, _Ids) else None
+
+    @property
+    def update_kind(self) -> Any:
+        """For a session's update, which kind it is."""
+        update = self.params.update if isinstance(self.params, _Ids) else None
+        return update.session_update if isinstance(update, _Update) else None
 
     @property
     def key(self) -> Hashable:
@@ -154,19 +165,19 @@ class Routes:
         self.replays = {name for table in tables for name in table.replays}
         self.result_on_connection = {name for table in tables for name in table.result_on_connection}
         self.ends_session = {name for table in tables for name in table.ends_session}
-        self._announcers: dict[str, dict[str, bytes]] = {}
+        self._announcers: dict[str, dict[str, str | None]] = {}
         for table in tables:
             for name, selector in table.announces_child.items():
-                # A message that lacks the selector's tag cannot match, and so need not be decoded.
-                tag = re.search(r"[^!]=([^$/][^/]*)", selector)
-                self._announcers.setdefault(name, {})[selector] = tag[1].encode() if tag else b""
+                # An update of another kind than the selector's cannot match, and so need not be decoded.
+                kind = re.match(r"update/sessionUpdate=([^$/][^/]*)", selector)
+                self._announcers.setdefault(name, {})[selector] = kind[1] if kind else None
 
-    def children(self, method: str, message: bytes) -> list[str]:
+    def children(self, head: Head, message: bytes) -> list[str]:
         """The child sessions that a notification announces."""
         found: list[str] = []
-        if method in self._announcers:
-            for selector, tag in self._announcers[method].items():
-                if tag in message:
+        if head.method in self._announcers:
+            for selector, kind in self._announcers[head.method].items():
+                if kind is None or kind == head.update_kind:
                     try:
                         ids = select(f"params/{selector}", codec.decode(message, Any))
                     except DecodeError:

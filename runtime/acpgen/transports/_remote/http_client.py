@@ -262,7 +262,7 @@ class HttpClient(Transport):
             await inbox.wait_for_room()
 
     def _notified(self, head: Head, message: bytes, stream: str | None) -> None:
-        for child in self._routes.children(head.method, message):
+        for child in self._routes.children(head, message):
             self._streams.follow(child, parent=head.session or stream)
         if (target := head.cancels) is not None and target not in self._asked and len(message) < 1024:
             remember(self._cancels, target, (monotonic(), message), self._limits.max_requests)
