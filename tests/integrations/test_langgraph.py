@@ -98,8 +98,8 @@ def test_a_subgraphs_earlier_calls_are_not_shown_again():
     ]
 
 
-async def cancel_then_prompt(graph, started, between=lambda: None):
-    async with connect_async(acp_agent(graph)) as agent:
+async def cancel_then_prompt(graph, started, between=lambda: None, **options):
+    async with connect_async(acp_agent(graph, **options)) as agent:
         session = await agent.new_session()
         turn = asyncio.create_task(session.prompt("first"))
         assert await asyncio.to_thread(started.wait, 30)
@@ -125,6 +125,33 @@ def test_what_a_cancelled_subgraph_did_is_kept():
             await asyncio.Event().wait()
 
     assert asyncio.run(cancel_then_prompt(chain(chain(call, hang)), started)) == "['human', 'ai', 'tool', 'human']"
+
+
+def test_a_cancel_that_comes_while_an_event_is_shown_ends_the_running_nodes_first():
+    started, running, log = threading.Event(), asyncio.Event(), []
+
+    async def call(state):
+        await running.wait()
+        calls = [{"id": "1", "name": "look", "args": {}}] * (not started.is_set())
+        return {"messages": [lc.AIMessage("", tool_calls=calls)]}
+
+    async def work(state):
+        try:
+            running.set()
+            await asyncio.sleep(0 if started.is_set() else 100)
+        except asyncio.CancelledError:
+            await asyncio.sleep(0.2)
+            log.append("cleaned up")
+            raise
+
+    async def slow_client(tool, name, arguments):
+        started.set()
+        await asyncio.Event().wait()
+
+    builder = lg.StateGraph(lg.MessagesState).add_node(call).add_node(work)
+    graph = builder.add_edge(lg.START, "call").add_edge(lg.START, "work").compile()
+    asyncio.run(cancel_then_prompt(graph, started, lambda: log.append("turn ended"), on_tool=slow_client))
+    assert log == ["cleaned up", "turn ended"]
 
 
 def test_a_node_in_a_thread_starts_no_tool_after_a_cancel():

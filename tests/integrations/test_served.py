@@ -114,7 +114,8 @@ async def test_approvals(start):
 async def test_images_files_and_mcp_tools(start):
     Path("linked é.txt").write_text("from the disk")
     Path("binary").write_bytes(b"\xff\x00")
-    links = [Path("linked é.txt").absolute(), Path("binary").absolute(), Path.cwd(), HERE / "test_served.py"]
+    Path("long").write_text("x" * 256_001)
+    links = [*(Path.cwd() / name for name in ("linked é.txt", "binary", "long", ".")), HERE / "test_served.py"]
     tools = json.dumps({"pages": [["echo", "refuse"]]})
     server = v2.McpServerStdio(name="s", command=sys.executable, args=[str(HERE.parent / "mcp/plain_server.py"), tools])
     async with start() as agent:
