@@ -99,7 +99,7 @@ async def test_a_slow_patch_is_made_once(monkeypatch, saved_in, anyio_backend):
     journal.add(edit)
     await journal.save()
     for _ in range(2):
-        [replayed] = [update async for update in journal.read(2)]
+        [replayed] = [update async for _, update in journal.read(2)]
         assert (replayed.patch is None) == (saved_in == 1)
         assert (await replayed.diff()).patch.text.endswith(" a\n+b\n")
     assert made == [1]

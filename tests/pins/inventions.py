@@ -64,6 +64,36 @@ def additions(root):
         invent(root)
 
 
+def members(root):
+    """Additions to the objects that the toolkit builds itself, and variants with the names that a team would give."""
+    definitions, number = root["$defs"], {"type": ["integer", "null"]}
+    for names, member, kind in [
+        ("TextContent", "tone", OPTIONAL_TEXT),
+        ("ResourceLink", "etag", OPTIONAL_TEXT),
+        ("ContentChunk", "loudness", number),
+        ("ToolCallLocation", "column", number),
+        ("ToolCall ToolCallUpdate", "attempt", number),
+        ("PlanEntry", "minutes", number),
+        ("UsageUpdate", "peak", number),
+        ("AvailableCommand Command", "shortcut", OPTIONAL_TEXT),
+        ("SessionConfigOption", "badge", OPTIONAL_TEXT),
+        ("SessionConfigSelectOption", "price", number),
+        ("PermissionOption", "hotkey", OPTIONAL_TEXT),
+        ("RequestPermissionRequest", "risk", OPTIONAL_TEXT),
+        ("PromptRequest", "urgency", OPTIONAL_TEXT),
+        ("NewSessionRequest", "project", OPTIONAL_TEXT),
+        ("NewSessionResponse", "region", OPTIONAL_TEXT),
+        ("PromptResponse IdleStateUpdate", "seconds", number),
+        ("SessionNotification UpdateSessionNotification", "sequence", number),
+    ]:
+        for name in names.split():
+            if "properties" in definitions.get(name, ()):
+                definitions[name]["properties"][member] = kind
+    _add_variant(root, "ContentBlock", "type", "_acme/map", "MapContent", record({"place": TEXT}, ["place"]))
+    _add_variant(root, "ToolCallContent", "type", "table", "Table", record({"rows": number}, ["rows"]))
+    _add_variant(root, "SessionUpdate", "sessionUpdate", "_acme/gauge", "Gauge", record({"level": number}, ["level"]))
+
+
 def renamed_value(name, old, new):
     def rename(root):
         next(each for each in _variants(root, name) if each.get("const") == old)["const"] = new
@@ -78,3 +108,17 @@ def renamed(name, old, new):
         node["required"] = [new if each == old else each for each in node.get("required", ())]
 
     return rename
+
+
+def breaks(root):
+    """Breaking changes to what a history may hold, and the toolkit does not name."""
+    if "Icon" in root["$defs"]:
+        renamed("Icon", "theme", "scheme")(root)
+    root["$defs"]["PlanMarkdown"]["properties"]["flavour"] = TEXT
+    root["$defs"]["PlanMarkdown"]["required"].append("flavour")
+    del root["$defs"]["CompactionSummaryChunk"]
+    kinds = _variants(root, "SessionUpdate")
+    for listed in (kinds, *(each["not"]["anyOf"] for each in kinds if "not" in each)):
+        listed[:] = [
+            each for each in listed if each["properties"]["sessionUpdate"].get("const") != "compaction_summary_chunk"
+        ]

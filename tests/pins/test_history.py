@@ -59,6 +59,12 @@ def test_additions_reach_users_with_no_edit(root, pins):
     run(root, "-m", "pytest", "-q", "--import-mode=importlib", "tests/codegen/test_round_trip.py")
 
 
+def test_additions_to_what_the_toolkit_builds_reach_users_with_no_edit(root):
+    moved = move(root, ["v1", "v2"], inventions.members)
+    assert moved.exit_code == 0, moved.output
+    run(root, "tests/pins/members.py")
+
+
 def test_a_promotion_from_unstable_reaches_users_with_no_edit(root):
     moved = move(root, ["v1", "v2"], start="_unstable")
     assert moved.exit_code == 0, moved.output
@@ -84,7 +90,9 @@ def test_a_breaking_change_is_refused_by_name_and_changes_nothing(root, pins, in
     assert snapshot(root) == before
 
 
-def test_a_breaking_change_to_what_the_toolkit_does_not_use_is_followed(root):
-    moved = move(root, ["v2"], inventions.renamed("Icon", "theme", "scheme"))
+def test_a_breaking_change_to_what_the_toolkit_does_not_use_is_followed_and_earlier_history_replays(root):
+    run(root, "tests/pins/stored.py", "write", root.parent)
+    moved = move(root, ["v1", "v2"], inventions.breaks)
     assert moved.exit_code == 0, moved.output
     assert "BREAKING  removed  Icon.theme" in moved.output
+    run(root, "tests/pins/stored.py", "replay", root.parent)

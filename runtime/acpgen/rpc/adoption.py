@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import lru_cache
 from types import UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, overload
@@ -63,17 +63,24 @@ def _values(value: Any) -> dict[str, Any]:
 def _restored(decoded: Any, wire: Any) -> Any:
     """Put back whatever the decoder passed over in `wire`."""
     if isinstance(decoded, GENERATED):
-        cls: Any = type(decoded)
-        names, tags, values = _attributes(cls), _tags(cls), _values(decoded)
-        for key, item in wire.items():
-            if key in names and item is not None:
-                values[names[key]] = _restored(values[names[key]], item)
-        return with_members(cls(**values), {k: v for k, v in wire.items() if k not in names and k not in tags})
+        return rebuilt(decoded, wire, _restored, wire)
     if isinstance(decoded, list) and isinstance(wire, list) and len(decoded) == len(wire):
         return [*map(_restored, decoded, wire)]
     if isinstance(decoded, dict) and isinstance(wire, dict) and decoded is not wire and decoded.keys() == wire.keys():
         return {key: _restored(item, wire[key]) for key, item in decoded.items()}
     return decoded if decoded == wire else wire
+
+
+def rebuilt(decoded: T, wire: Mapping[str, Any], restore: Callable[[Any, Any], Any], wanted: Container[str]) -> T:
+    """A generated value with the `wanted` members of its JSON that it lacks. `restore` does that for each member."""
+    cls: Any = type(decoded)
+    names, tags, values = _attributes(cls), _tags(cls), _values(decoded)
+    for key, item in wire.items():
+        if key in names and item is not None:
+            values[names[key]] = restore(values[names[key]], item)
+    added = {key: item for key, item in wire.items() if key in wanted and key not in names and key not in tags}
+    result: T = with_members(cls(**values), added)
+    return result
 
 
 def with_members(value: T, members: Mapping[str, Any]) -> T:
@@ -86,7 +93,7 @@ def with_members(value: T, members: Mapping[str, Any]) -> T:
     elif isinstance(value, OpenModel):
         result = cls(**_values(value) | {"extra": value.extra | dict(members)})
     else:
-        wider = _subclass(cls, tuple(members))
+        wider = _subclass(cls, tuple(sorted(members)))
         names = _attributes(wider)
         result = wider(**_values(value), **{names[key]: item for key, item in members.items()})
     return result

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, ClassVar, Literal, Protocol
 
 from acpgen import v2
+from acpgen._shared.additions import NO_ADDITIONS, Additions
 from acpgen.rpc import codec
 from acpgen.rpc.cancellation import Cancellable
 from acpgen.rpc.errors import CapabilityError
@@ -46,8 +47,8 @@ class AgentLink(Handler[Any]):
     agent: Any
     """The generated caller of the link's version."""
 
-    def __init__(self, client: ClientSide, routes: Sequence[Route]) -> None:
-        self._client, self._routes = client, routes
+    def __init__(self, client: ClientSide, routes: Sequence[Route], additions: Additions = NO_ADDITIONS) -> None:
+        self._client, self._routes, self._additions = client, routes, additions
 
     @abstractmethod
     def offer(self, request: v2.InitializeRequest) -> Offer[Any]: ...
@@ -72,6 +73,16 @@ class AgentLink(Handler[Any]):
     def fork(self, session_id: str, setup: v2.NewSessionRequest) -> Awaitable[v2.NewSessionResponse]:
         """Start a session from another's history."""
 
+    def _send_request(self, method: Request[Any, Any], params: Any) -> Awaitable[Any]:
+        """Send a request of the connection's own version."""
+        if (keeping := self._additions.method(method)) is method:
+            return self.connection.call(method, params)
+
+        async def call() -> Any:
+            return keeping.decode_result(await self.connection.call_undecoded(method, params))
+
+        return call()
+
     def replays(self, wanted: bool) -> bool:
         """Whether a resume will replay history, given whether that is wanted."""
         return wanted
@@ -91,7 +102,7 @@ class V2Link(AgentLink, v2.Client):
         return Offer(self, v2.methods.INITIALIZE, request)
 
     def acp_routes(self) -> list[Route]:
-        return [*super().acp_routes(), *self._routes]
+        return self._additions.routes([*super().acp_routes(), *self._routes])
 
     @property
     def handshake(self) -> v2.InitializeResponse:
@@ -101,7 +112,7 @@ class V2Link(AgentLink, v2.Client):
         for server in getattr(params, "mcp_servers", ()):
             if server.type == "sse":
                 raise CapabilityError("ACP v2 has no SSE MCP servers; connect with protocol=1")
-        return self.connection.call(method, params)
+        return self._send_request(method, params)
 
     def notify(self, method: Notification[Any], params: Any) -> Awaitable[None]:
         return self.connection.notify(method, params)
@@ -111,7 +122,8 @@ class V2Link(AgentLink, v2.Client):
         return self._fork(method, {**codec.to_wire(setup), "sessionId": session_id})
 
     async def _fork(self, method: Request[Any, Any], params: Any) -> v2.NewSessionResponse:
-        return codec.decode(await self.connection.call_undecoded(method, params), v2.NewSessionResponse)
+        raw = await self.connection.call_undecoded(method, params)
+        return self._additions.method(v2.methods.SESSION_NEW).decode_result(raw)
 
     async def session_update(self, params: v2.UpdateSessionNotification) -> None:
         update = params.update

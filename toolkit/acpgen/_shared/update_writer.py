@@ -45,7 +45,8 @@ class UpdateWriter:
         """By tool call. None stands for content that is no longer kept."""
         self._unsent: dict[str, ToolContent] = {}
         self._resending = False
-        self._messages: set[tuple[type, str]] = set()
+        self._messages: set[tuple[str, str]] = set()
+        """The messages that have begun, each as the name of a kind of update and an id."""
 
     def child(self, session_id: str) -> "UpdateWriter":
         """A writer for a child session that has been announced through this one."""
@@ -88,11 +89,13 @@ class UpdateWriter:
 
     def _begin_message(self, update: Any) -> Notifications:
         """In a replay, a message that comes in chunks is emptied first, in case the client still has it."""
-        whole = WHOLE_MESSAGES.get(type(update), type(update))
-        if (message_id := getattr(update, "message_id", None)) is None or (whole, message_id) in self._messages:
+        if (message_id := getattr(update, "message_id", None)) is None:
             return ()
-        self._messages.add((whole, message_id))
-        return () if whole is type(update) else [self._wrap(whole(message_id=message_id, content=[]))]
+        whole = next((whole for chunk, whole in WHOLE_MESSAGES.items() if isinstance(update, chunk)), None)
+        if (key := ((whole or update).session_update, message_id)) in self._messages:
+            return ()
+        self._messages.add(key)
+        return [self._wrap(whole(message_id=message_id, content=[]))] if whole else ()
 
     def _add_content(self, chunk: v2.ToolCallContentChunk, own: Any, encoded: bytes | None) -> Notifications:
         call_id = chunk.tool_call_id

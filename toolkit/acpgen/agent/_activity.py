@@ -9,7 +9,6 @@ from acpgen import v2
 from acpgen._shared.client_link import ClientLink
 from acpgen.agent._declared import Declared
 from acpgen.agent._journal import Journal
-from acpgen.agent._replay import saved_updates
 from acpgen.agent._session import Session
 from acpgen.agent._updates import Updates
 from acpgen.agent.store import SessionRecord
@@ -35,7 +34,7 @@ class ToolIds:
 
     async def unique(self, wanted: str) -> str:
         if self._unread:
-            async with aclosing(saved_updates(self._journal, self._unread)) as history:
+            async with aclosing(self._journal.read(self._unread)) as history:
                 async for _, update in history:
                     if isinstance(update, v2.ToolCallUpdate):
                         self._used.setdefault(update.tool_call_id, count(2))

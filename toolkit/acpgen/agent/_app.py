@@ -4,9 +4,11 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from threading import get_ident
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from acpgen import v2
+from acpgen._shared.additions import Additions, Extra
 from acpgen._shared.values import as_list
 from acpgen.agent._capabilities import CONTENT_KINDS, MCP_KINDS
 from acpgen.agent._declared import Declared, Extension, Login, Resource
@@ -66,6 +68,7 @@ class Agent(SessionTypes[S, R]):
         local_files: Use this machine's files, inside the session's folders, if the client offers none.
         local_commands: Run commands on this machine if the client offers no terminal.
         meta: The `_meta` of its capabilities, where an agent announces its extensions.
+        types: A generated package whose own members and variants it receives, and sends to v1 clients too.
         protocols: The protocol versions to serve.
         max_open_sessions: How many sessions one connection may have open.
     """
@@ -87,6 +90,7 @@ class Agent(SessionTypes[S, R]):
         local_files: "bool | Files" = False,
         local_commands: "bool | Terminals" = False,
         meta: dict[str, Any] | None = None,
+        types: ModuleType | None = None,
         protocols: Sequence[Literal[1, 2]] = (1, 2),
         max_open_sessions: int = 10_000,
     ) -> None:
@@ -119,6 +123,7 @@ class Agent(SessionTypes[S, R]):
             local_files=local_files or None,
             local_commands=local_commands or None,
             max_open_sessions=max_open_sessions,
+            additions=Additions(types),
         )
         if lifespan:
             self.lifespan(lifespan)
@@ -134,13 +139,18 @@ class Agent(SessionTypes[S, R]):
         return function
 
     def command(
-        self, name: str, description: str, *, hint: str | None = None
+        self, name: str, description: str, *, hint: str | None = None, extra: Extra = None
     ) -> Callable[[Callable[[Turn[S, R], str], Reply]], Callable[[Turn[S, R], str], Reply]]:
         """Declare `/name`. Its function gets the turn and the text after the name, of which `hint` tells the user."""
         Command(name, description)  # Refuses a bad name where it is written.
 
         def declare(function: Callable[[Turn[S, R], str], Reply]) -> Callable[[Turn[S, R], str], Reply]:
-            _add("command", self._declared.commands, name, Command(name, description, _coroutine(function), hint))
+            _add(
+                "command",
+                self._declared.commands,
+                name,
+                Command(name, description, _coroutine(function), hint, extra=extra),
+            )
             self._tell_open_sessions(commands=True)
             return function
 
@@ -181,6 +191,7 @@ class Agent(SessionTypes[S, R]):
         default: str | None = None,
         description: str | None = None,
         category: str | None = None,
+        extra: Extra = None,
     ) -> Option[str]: ...
     @overload
     def option(
@@ -192,6 +203,7 @@ class Agent(SessionTypes[S, R]):
         default: bool | None = None,
         description: str | None = None,
         category: str | None = None,
+        extra: Extra = None,
     ) -> Option[bool]: ...
     def option(self, option_id: str, name: str, choices: Any = None, **details: Any) -> Option[Any]:
         """Declare a setting of every session: one of `choices`, or else a boolean. `session.get(option)` is its value.
@@ -354,10 +366,11 @@ class Agent(SessionTypes[S, R]):
     def _make(self, version: int) -> Handler[Any]:
         make_agent = partial(AgentConnection, self._declared, self._store, self._open)
         if version == v2.PROTOCOL_VERSION:
-            return V2Handler(make_agent)
+            return V2Handler(make_agent, self._declared.additions)
         from acpgen._shared.v1_adapter.client_handler import V1Handler
 
-        return V1Handler(make_agent, sse="sse" in self._declared.mcp, acp="acp" in self._declared.mcp)
+        kinds = self._declared.mcp
+        return V1Handler(make_agent, sse="sse" in kinds, acp="acp" in kinds, additions=self._declared.additions)
 
 
 def _plain(function: F) -> F:

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from acpgen._shared.additions import Additions
 from acpgen.agent._settings import Command, Option, Reply
 from acpgen.rpc import codec
 from acpgen.rpc.errors import Code, EncodeError, RemoteError, RpcError, UserCodeError, lone
@@ -56,6 +57,7 @@ class Declared(msgspec.Struct, kw_only=True):
     local_files: Any
     local_commands: Any
     max_open_sessions: int
+    additions: Additions
 
     prompt: Callable[[Any], Reply] | None = None
     commands: dict[str, Command] = {}

@@ -3,6 +3,7 @@
 An entry is one of these:
 
 - The JSON of a v2 update, or of an `Edit`.
+- The same inside a `ChildEntry`, if it belongs to a child session.
 - Streamed text: `say` or `think`, a space, the message id, a line feed, and plain UTF-8. To escape that text as JSON a
   second time would slow streaming.
 - The JSON of a `Pin`, which names the schema of the updates that follow it, or of an `Ending`. Neither is replayed.
@@ -16,6 +17,7 @@ import msgspec
 from acpgen import v2
 from acpgen._shared.patches import git_patch_async, is_quick
 from acpgen.agent.store import Entry
+from acpgen.conversions import adopt
 from acpgen.rpc import codec
 from acpgen.rpc.errors import DecodeError
 from acpgen.rpc.limits import MIB
@@ -25,7 +27,9 @@ Chunk = v2.AgentMessageChunk | v2.AgentThoughtChunk
 
 _CHUNK_KINDS: dict[bytes, type[Chunk]] = {b"say": v2.AgentMessageChunk, b"think": v2.AgentThoughtChunk}
 _VERBS = {kind: verb for verb, kind in _CHUNK_KINDS.items()}
-_EDIT, _PIN, _ENDING = (b'{"sessionUpdate":"_acpgen/%s"' % name for name in (b"edit", b"pin", b"ending"))
+_EDIT, _CHILD, _PIN, _ENDING = (
+    b'{"sessionUpdate":"_acpgen/%s"' % name for name in (b"edit", b"child", b"pin", b"ending")
+)
 _STORED = "acpgen/stored"
 """The key in `_meta` under which a replay gives an update as it was stored, if today's schema cannot hold all of it."""
 
@@ -52,6 +56,13 @@ class Edit(msgspec.Struct, tag_field="sessionUpdate", tag="_acpgen/edit", omit_d
 
 
 Update = v2.SessionUpdate | Edit
+
+
+class ChildEntry(msgspec.Struct, tag_field="sessionUpdate", tag="_acpgen/child", rename="camel"):
+    """An update of a child session, which is kept in its root's history."""
+
+    session_id: str
+    update: msgspec.Raw
 
 
 class _RecentPatches:
@@ -123,9 +134,15 @@ class EntryReader:
         self._pin = _FORMAT_1_PIN
         self._position = 0
 
-    def read(self, entry: Entry) -> list[Update]:
-        body = entry.body
+    def read(self, entry: Entry) -> tuple[str | None, list[Update]]:
+        """The id of the child session that an entry belongs to, if any, and its updates."""
         self._position += 1
+        if not entry.body.startswith(_CHILD):
+            return None, self._updates(entry.body)
+        child = msgspec.json.decode(entry.body, type=ChildEntry)
+        return child.session_id, self._updates(bytes(child.update))
+
+    def _updates(self, body: bytes) -> list[Update]:
         if not body.startswith(b"{"):
             head, _, rest = body.partition(b"\n")
             verb, _, message_id = head.partition(b" ")
@@ -145,9 +162,11 @@ class EntryReader:
             update: v2.SessionUpdate = codec.decode(body, v2.SessionUpdate)
         except DecodeError as error:
             return self._as_text(body, str(error))
-        if self._pin == _CURRENT_PIN:
+        if self._pin == _CURRENT_PIN and codec.encode(update) == body:
             return [update]
         stored = msgspec.json.decode(body)
+        if self._pin == _CURRENT_PIN:  # It has members of the agent's own package, which the decoder passed over.
+            return [adopt(stored, v2.SessionUpdate)]
         if isinstance(update, v2.OtherSessionUpdate) and not stored["sessionUpdate"].startswith("_"):
             return self._as_text(body, "its kind is unknown")
         if (wire := codec.to_wire(update)) == stored:

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from acpgen import v2
+from acpgen._shared.additions import Additions, with_extra
 from acpgen._shared.client_link import ClientLink, Hook, V2Agent, package_version, renamed, with_capabilities
 from acpgen.agent._capabilities import capabilities
 from acpgen.agent._declared import Declared, Extension, invalid
@@ -81,12 +82,18 @@ class AgentConnection:
                 self._peer.handshake = params
             for hook in self._declared.request_hooks:
                 hook(self._peer, request)
-                codec.encode(request.reply_meta)  # It must fail now, not once the request has taken effect.
+                codec.encode(
+                    [request.reply_meta, request.reply_extra]
+                )  # It must fail now, not once the request has taken effect.
             result = await handle(params)
         except Exception as error:
             if not self._declared.error_hooks or self._declared.explain(error) in (None, lone(error)):
                 raise
             raise self._declared.report(f"the handler of {name}", error) from None
+        if request.reply_extra:
+            result = (
+                result | request.reply_extra if isinstance(result, dict) else with_extra(result, request.reply_extra)
+            )
         return _with_meta(result, request.reply_meta) if request.reply_meta else result
 
     def prompt(self, params: v2.PromptRequest, then: Callable[[Hook], None]) -> Awaitable[v2.PromptResponse]:
@@ -187,8 +194,9 @@ class AgentConnection:
         opened = await self._active(params.session_id)
         if not params.prompt and self._link.version > 1:
             raise invalid("the prompt is empty")
-        if v2.OtherContentBlock in map(type, params.prompt):
-            raise invalid("the prompt holds content of a type that the agent does not support")
+        for block in params.prompt:
+            if type(block) is v2.OtherContentBlock and not self._declared.additions.has_variant(block):
+                raise invalid("the prompt holds content of a type that the agent does not support")
         return await opened.prompts.accept(params, then)
 
     async def _cancel(self, params: v2.CancelSessionNotification) -> None:
@@ -247,15 +255,16 @@ def _with_meta(result: Any, meta: dict[str, Any]) -> Any:
 class V2Handler(v2.Agent):
     """Puts an agent before a v2 client."""
 
-    def __init__(self, make_agent: Callable[[ClientLink], V2Agent]) -> None:
+    def __init__(self, make_agent: Callable[[ClientLink], V2Agent], additions: Additions) -> None:
         self._make_agent = make_agent
+        self._additions = additions
 
     @cached_property
     def _agent(self) -> V2Agent:
         return self._make_agent(ClientLink(self.client))
 
     def acp_routes(self) -> list[Route]:
-        return list(self._agent.routes())
+        return self._additions.routes(self._agent.routes())
 
     async def on_close(self) -> None:
         await self._agent.close()

@@ -102,7 +102,7 @@ class Journal:
 
     # Writing
 
-    def entry(self, update: Update, key: str | None = None) -> Entry:
+    def entry(self, update: Update | entries.ChildEntry, key: str | None = None) -> Entry:
         """Raises unless the update can be sent, since one that cannot would break every replay."""
         body = codec.encode(update)
         size = len(body)
@@ -265,16 +265,17 @@ class Journal:
                     seen = seen or entry.body == prompt.body
         return self._record.stop_reason
 
-    async def read(self, length: int) -> AsyncGenerator[Update, None]:
-        """The updates in the first `length` saved entries."""
+    async def read(self, length: int) -> AsyncGenerator[tuple[str | None, Update], None]:
+        """The updates in the first `length` saved entries, each with the id of its child session if it has one."""
         if self._store is None:
             return
         reader = entries.EntryReader(step=max(1, min(2 * _JOINED, self.safe_text)))
         async with aclosing(_pages(self._store, self._record.id, length)) as pages:
             async for page in pages:
                 for entry in page:
-                    for update in reader.read(entry):
-                        yield update
+                    child_id, updates = reader.read(entry)
+                    for update in updates:
+                        yield child_id, update
 
 
 async def copy_session(store: Store, source: SessionRecord, copy: SessionRecord, state: bytes | None) -> bytes | None:

@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 from acpgen import v2
+from acpgen._shared.additions import Extra
 from acpgen._shared.content import as_block
 from acpgen._shared.values import as_list, new_id
 from acpgen.agent._activity import Activity
@@ -96,13 +97,13 @@ class Output:
         """Tell the user something that is no part of the conversation. Clients are free not to show it."""
         await self.send(v2.Notice(severity=severity, title=title, description=description))
 
-    async def send(self, update: v2.SessionUpdate) -> None:
+    async def send(self, update: v2.SessionUpdate, *, envelope: Extra = None) -> None:
         """Send any v2 update. See `Session.send`."""
         self._activity.check_open()
         if isinstance(update := users_update(update), v2.AvailableCommandsUpdate):
-            await self._activity.context.session.send(update)
+            await self._activity.context.session.send(update, envelope=envelope)
         else:
-            await self._updates.send(update)
+            await self._updates.send(update, envelope)
 
     # Tool calls
 

@@ -31,6 +31,8 @@ class RequestInfo(msgspec.Struct):
     params: Any
     reply_meta: dict[str, Any] = {}
     """What you put here is sent as the result's `_meta`."""
+    reply_extra: dict[str, Any] = {}
+    """More members for the result, under their wire names."""
 
     @property
     def meta(self) -> Mapping[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import anyio
 
 from acpgen import v2
+from acpgen._shared.additions import Extra, with_extra
 from acpgen.agent._activity import Activity
 from acpgen.conversions import adopt
 from acpgen.rpc.errors import ProtocolError, RemoteError, UsageError
@@ -26,6 +27,7 @@ async def ask_permission(
     remember: str | None,
     own_options: Sequence[v2.PermissionOption] | None,
     meta: dict[str, Any] | None,
+    extra: Extra,
 ) -> tuple[bool, str | None]:
     """Whether the call is allowed, and the id of the option that says so."""
     remembered = activity.context.permissions
@@ -44,7 +46,7 @@ async def ask_permission(
     )
     await activity.updates.ready()
     with activity.waiting_for_user():
-        chosen = None if activity.cancelled else await _ask(activity, request)
+        chosen = None if activity.cancelled else await _ask(activity, with_extra(request, extra))
         if activity.cancelled:  # An answer that came with the cancel must not let the work go on.
             await anyio.lowlevel.checkpoint()
             return False, None

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from acpgen import v2
+from acpgen._shared.additions import with_extra
 from acpgen._shared.client_link import Hook
 from acpgen._shared.values import listed_values, new_id
 from acpgen.agent._activity import Activity, TurnContext
@@ -203,7 +204,9 @@ class Prompts:
             try:
                 activity.end()
                 ending = await self._save(prompt, message.message_id, activity, ending)
-                self._report(ending, activity.usage, turn.reply_meta)
+                self._report(
+                    ending, turn.reply_extra | ({"usage": activity.usage} if activity.usage else {}), turn.reply_meta
+                )
             finally:
                 self._saver.busy = False
                 self._leave(prompt)
@@ -242,13 +245,14 @@ class Prompts:
             return note(declared.report("saving the session", error))
         return note(ending) if activity.cancelled and ending != "cancelled" else ending
 
-    def _report(self, ending: Ending, usage: dict[str, int], meta: dict[str, Any]) -> None:
+    def _report(self, ending: Ending, extra: dict[str, Any], meta: dict[str, Any]) -> None:
         with suppress(ConnectionClosed):
-            if isinstance(ending, str) and not (usage or meta):
+            if isinstance(ending, str) and not (extra or meta):
                 return self._updates.report(*_plain_idle(ending))
             idle = idle_state(ending)
-            idle.meta, idle.extra = meta or None, {"usage": usage} if usage else {}
+            idle.meta = meta or None
             try:
+                idle = with_extra(idle, extra)
                 encoded = self._saver.journal.entry(idle).body
             except AcpError as error:  # The client must still learn that the turn is over.
                 idle, encoded = idle_state(self._context.declared.report("the turn's ending", error)), None

@@ -1,36 +1,16 @@
 """Sending a session's saved history to a client again."""
 
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import Collection
 from contextlib import aclosing
 
 from acpgen import v2
 from acpgen._shared.update_writer import UpdateWriter
 from acpgen.agent._entries import Edit, Update
 from acpgen.agent._journal import Journal
-from acpgen.agent._updates import CHILD_UPDATE, edit_notifications, track
-from acpgen.rpc import codec
+from acpgen.agent._updates import edit_notifications, track
 from acpgen.rpc.connection import Connection
-from acpgen.rpc.errors import CapabilityError, DecodeError, LimitError
+from acpgen.rpc.errors import CapabilityError, LimitError
 from acpgen.rpc.log import log
-
-_EDIT = Edit.__struct_config__.tag
-
-
-async def saved_updates(journal: Journal, length: int) -> AsyncGenerator[tuple[str | None, Update], None]:
-    """The first `length` entries as updates, each with the id of its child session if it belongs to one."""
-    async with aclosing(journal.read(length)) as history:
-        async for update in history:
-            if not (isinstance(update, v2.OtherSessionUpdate) and update.session_update == CHILD_UPDATE):
-                yield None, update
-                continue
-            child_id, wire = update.extra["sessionId"], update.extra["update"]
-            try:
-                update = codec.from_wire(wire, Edit if wire["sessionUpdate"] == _EDIT else v2.SessionUpdate)
-            except DecodeError as error:
-                log.warning("replayed an update of a child session as text: %s", error)
-                text = v2.TextContent(text=f"```json\n{codec.encode(wire).decode()}\n```\n")
-                update = v2.AgentMessageChunk(message_id=f"stored-{child_id}", content=text)
-            yield child_id, update
 
 
 async def replay(
@@ -51,7 +31,7 @@ async def replay(
     writers: dict[str | None, UpdateWriter] = {None: root}
     calls: dict[str | None, set[str]] = {None: set()}
     children: dict[str, UpdateWriter] = {}  # The unfinished ones, each with its parent's writer.
-    async with aclosing(saved_updates(journal, length)) as history:
+    async with aclosing(journal.read(length)) as history:
         async for child_id, update in history:
             writer = writers.get(child_id, root)
             if isinstance(update, v2.SubagentUpdate):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from msgspec.structs import replace
 
 from acpgen import v2
+from acpgen._shared.additions import Extra
 from acpgen._shared.values import absolute_path, new_id
 from acpgen.agent._declared import Resource
 from acpgen.agent._peer import Peer
@@ -104,10 +105,11 @@ class Session(SessionTypes[S, R]):
             raise UsageError("this resource is not set up yet: they are set up in the order of their declaration")
         return self._resources[what]
 
-    async def send(self, update: v2.SessionUpdate) -> None:
+    async def send(self, update: v2.SessionUpdate, *, envelope: Extra = None) -> None:
         """Send any v2 update, during a turn or between turns, and keep it in the history.
 
-        A list of commands is offered beside those that are declared or added.
+        A list of commands is offered beside those that are declared or added. `envelope` gives more members for the
+        notification around the update, such as `_meta`. The history does not keep those.
 
         Raises:
             CapabilityError: The connection is v1, which cannot express it.
@@ -117,9 +119,9 @@ class Session(SessionTypes[S, R]):
         if isinstance(update, v2.AvailableCommandsUpdate):
             self._settings.sent_commands = update.available_commands
             if self._settings.told:
-                await self._updates.send(replace(update, available_commands=self._settings.shown_commands()))
+                await self._updates.send(replace(update, available_commands=self._settings.shown_commands()), envelope)
         else:
-            await self._updates.send(update)
+            await self._updates.send(update, envelope)
             self._updates.saver.keep_saving()
 
     def warn(self, title: str, description: str) -> None:

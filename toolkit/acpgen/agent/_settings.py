@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar, overload
 import msgspec
 
 from acpgen import v2
+from acpgen._shared.additions import Extra, with_extra
 from acpgen.rpc.errors import UsageError
 
 V = TypeVar("V", bound=str | bool, covariant=True)
@@ -24,6 +25,7 @@ class Choice(msgspec.Struct, frozen=True):
     description: str | None = None
     group: str | None = None
     meta: dict[str, Any] | None = None
+    extra: Extra = None
 
 
 Choices = Mapping[str, str] | Sequence[str | Choice]
@@ -44,6 +46,7 @@ class Option(Generic[V]):
         description: str | None = None,
         category: str | None = None,
         meta: dict[str, Any] | None = None,
+        extra: Extra = None,
     ) -> None: ...
     @overload
     def __init__(
@@ -56,6 +59,7 @@ class Option(Generic[V]):
         description: str | None = None,
         category: str | None = None,
         meta: dict[str, Any] | None = None,
+        extra: Extra = None,
     ) -> None: ...
     def __init__(
         self,
@@ -67,6 +71,7 @@ class Option(Generic[V]):
         description: str | None = None,
         category: str | None = None,
         meta: dict[str, Any] | None = None,
+        extra: Extra = None,
     ) -> None:
         given = [Choice(*pair) for pair in choices.items()] if isinstance(choices, Mapping) else choices or ()
         listed = [Choice(choice) if isinstance(choice, str) else choice for choice in given]
@@ -77,6 +82,7 @@ class Option(Generic[V]):
         if isinstance(choices, str) or not (listed or choices is None) or not self.allows(self.default):
             raise UsageError(f"the option {option_id!r} needs a list of choices with its default, or a boolean default")
         self._labels: dict[str, Any] = {"name": name, "description": description, "category": category, "meta": meta}
+        self._extra = extra
         self._listed = _listed(self.choices.values())
 
     def allows(self, value: object) -> bool:
@@ -84,19 +90,23 @@ class Option(Generic[V]):
 
     def shown(self, value: str | bool) -> v2.SessionConfigOption:
         """The option as clients get it."""
+        option: v2.SessionConfigOption
         if isinstance(value, bool):
-            return v2.SessionConfigBoolean(config_id=self.id, current_value=value, **self._labels)
-        return v2.SessionConfigSelect(config_id=self.id, current_value=value, options=self._listed, **self._labels)
+            option = v2.SessionConfigBoolean(config_id=self.id, current_value=value, **self._labels)
+        else:
+            option = v2.SessionConfigSelect(
+                config_id=self.id, current_value=value, options=self._listed, **self._labels
+            )
+        return with_extra(option, self._extra)
 
 
 def _listed(choices: Iterable[Choice]) -> v2.SessionConfigSelectOptions:
     groups: dict[str | None, list[v2.SessionConfigSelectOption]] = {}
     for each in choices:
-        groups.setdefault(each.group, []).append(
-            v2.SessionConfigSelectOption(
-                value=each.value, name=each.name or each.value, description=each.description, meta=each.meta
-            )
+        choice = v2.SessionConfigSelectOption(
+            value=each.value, name=each.name or each.value, description=each.description, meta=each.meta
         )
+        groups.setdefault(each.group, []).append(with_extra(choice, each.extra))
     if not any(groups):
         return [choice for group in groups.values() for choice in group]
     # The protocol has a flat list or a list of groups, and no mixture.
@@ -117,6 +127,7 @@ class Command(msgspec.Struct, frozen=True):
     function: Callable[[Any, str], Reply] | None = None
     hint: str | None = None
     meta: dict[str, Any] | None = None
+    extra: Extra = None
 
     def __post_init__(self) -> None:
         if self.name.split() != [self.name] or self.name[0] == "/":
@@ -124,7 +135,9 @@ class Command(msgspec.Struct, frozen=True):
 
     def shown(self) -> v2.Command:
         hint = v2.TextCommandInput(hint=self.hint) if self.hint else None
-        return v2.Command(name=self.name, description=self.description, input=hint, meta=self.meta)
+        return with_extra(
+            v2.Command(name=self.name, description=self.description, input=hint, meta=self.meta), self.extra
+        )
 
 
 class Settings:

@@ -12,6 +12,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from acpgen import v2
+from acpgen._shared.additions import Extra, with_extra
 from acpgen._shared.client_link import CommandResult
 from acpgen._shared.content import FINAL, as_block
 from acpgen._shared.tool_content import CONTINUES
@@ -208,6 +209,7 @@ class Tool:
         raw_input: Any = None,
         raw_output: Any = None,
         meta: dict[str, Any] | UnsetType | None = UNSET,
+        extra: Extra = None,
     ) -> None:
         """Change any of the call's fields. `content` replaces all that it shows, and a last `status` ends it."""
         self._check_open()
@@ -222,7 +224,7 @@ class Tool:
             update.raw_output = raw_output
         if status is not None and status not in FINAL:
             update.status = self._status = status
-        await self._updates.send(update)
+        await self._updates.send(with_extra(update, extra))
         self._call = replace(self._call, **fields)
         if status in FINAL:
             self._finish(status)
@@ -254,6 +256,7 @@ class Tool:
         remember: str | None = None,
         options: Sequence[v2.PermissionOption] | None = None,
         meta: dict[str, Any] | None = None,
+        extra: Extra = None,
     ) -> bool:
         """Whether the user allows this call. Anything but a clear yes is a no.
 
@@ -262,7 +265,9 @@ class Tool:
             options: Your own choices, in place of the usual ones. `choice` then has the id of the one taken.
         """
         self._check_open()
-        allowed, self.choice = await ask_permission(self._activity, self._call, description, remember, options, meta)
+        allowed, self.choice = await ask_permission(
+            self._activity, self._call, description, remember, options, meta, extra
+        )
         self._refused = not allowed
         if not self._failed:
             self._reason = None if allowed else "Permission was refused."

@@ -34,6 +34,8 @@ class Turn(Output, Asker, SessionTypes[S, R]):
         """The prompt's text, with the path of each mentioned file in its place."""
         self.meta: dict[str, Any] = dict(meta or {})
         """The prompt's `_meta`."""
+        self.reply_extra: dict[str, Any] = {}
+        """More members for the message that ends the turn, under their wire names."""
         self.reply_meta: dict[str, Any] = {}
         """What you put here is sent as the `_meta` of the turn's ending."""
 

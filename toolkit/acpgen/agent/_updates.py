@@ -7,10 +7,11 @@ from typing import Any
 import msgspec
 
 from acpgen import v2
+from acpgen._shared.additions import Extra, with_extra
 from acpgen._shared.content import FINAL, as_block
 from acpgen._shared.update_writer import UpdateWriter
 from acpgen._shared.values import new_id, version_of
-from acpgen.agent._entries import Chunk, Edit, Update
+from acpgen.agent._entries import ChildEntry, Chunk, Edit, Update
 from acpgen.agent._journal import Journal, Stream
 from acpgen.agent._saver import Saver
 from acpgen.agent.store import Entry, SessionRecord, StoreError
@@ -21,8 +22,6 @@ from acpgen.rpc.connection import Connection
 from acpgen.rpc.errors import DecodeError, UsageError
 from acpgen.rpc.incoming import after_response
 
-CHILD_UPDATE = "_acpgen/child"
-"""The kind under which a child session's update is kept in its root's history, with `sessionId` and `update`."""
 CHUNK_COST = 32
 """What each chunk of text counts for beyond its length, so that the history joins tiny ones soon too."""
 
@@ -77,7 +76,7 @@ class Updates:
 
     # Sending
 
-    async def send(self, update: Update) -> None:
+    async def send(self, update: Update, envelope: Extra = None) -> None:
         """Keep an update in the history and send it, at the pace of the client and the store."""
         if isinstance(update, Edit) and self.writer.takes_patches:
             await update.diff()
@@ -86,16 +85,19 @@ class Updates:
         if isinstance(update, Edit):
             await self._emit_edit(update)
         else:
-            self.emit(update)
+            self.emit(update, envelope)
         await self.connection.drain()
 
-    def emit(self, update: v2.SessionUpdate) -> None:
+    def emit(self, update: v2.SessionUpdate, envelope: Extra = None) -> None:
         """Keep an update in the history and send it. One that cannot be sent is not kept."""
-        if isinstance(update, _NOT_HISTORY):
-            self.tell(update)
+        entry, encoded = (None, None) if isinstance(update, _NOT_HISTORY) else self._entry(update)
+        notifications = self.writer.notifications(update, encoded)
+        if envelope:
+            notifications = [with_extra(params, envelope) for params in notifications]
+        if entry is None:
+            self.post(notifications)
         else:
-            entry, encoded = self._entry(update)
-            self._record(entry, self.writer.notifications(update, encoded))
+            self._record(entry, notifications)
             track(self.unfinished_calls, update)
 
     def tell(self, update: v2.SessionUpdate, encoded: bytes | None = None) -> None:
@@ -216,9 +218,9 @@ class ChildUpdates(Updates):
         self._parent = parent
         self.unfinished_calls = parent.unfinished_calls
 
-    async def send(self, update: Update) -> None:
+    async def send(self, update: Update, envelope: Extra = None) -> None:
         await self.ready()
-        await super().send(update)
+        await super().send(update, envelope)
 
     async def ready(self) -> None:
         await self._parent.ready()
@@ -231,8 +233,7 @@ class ChildUpdates(Updates):
 
     def _entry(self, update: Update) -> tuple[Entry, bytes | None]:
         encoded = codec.encode(update)
-        members = {"sessionId": self.writer.session_id, "update": msgspec.Raw(encoded)}
-        return self.journal.entry(v2.OtherSessionUpdate(session_update=CHILD_UPDATE, extra=members)), encoded
+        return self.journal.entry(ChildEntry(self.writer.session_id, msgspec.Raw(encoded))), encoded
 
 
 class ReplayUpdates(Updates):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from acpgen import v2
+from acpgen._shared.additions import Extra, with_extra
 from acpgen._shared.dialer import Dialer
 from acpgen._shared.paths import StrPath
 from acpgen.client._connection import AgentBase
@@ -32,6 +33,7 @@ class AgentConnection(AgentBase):
         tools: Sequence[ClientTool] = (),
         system_prompt: v2.SystemPrompt | OfAnyPackage | None = None,
         meta: dict[str, Any] | None = None,
+        extra: Extra = None,
     ) -> Session:
         """Start a conversation.
 
@@ -43,7 +45,7 @@ class AgentConnection(AgentBase):
             CapabilityError: The agent cannot use one of the servers, or has no way to reach the tools.
             SignInRequired: Call `login` first.
         """
-        setup = session_setup(cwd, additional_directories, mcp_servers, system_prompt, meta)
+        setup = with_extra(session_setup(cwd, additional_directories, mcp_servers, system_prompt, meta), extra)
         session: Session = (await self._sessions.create(setup, as_tools(tools))).public
         return session
 
@@ -58,12 +60,13 @@ class AgentConnection(AgentBase):
         tools: Sequence[ClientTool] = (),
         system_prompt: v2.SystemPrompt | OfAnyPackage | None = None,
         meta: dict[str, Any] | None = None,
+        extra: Extra = None,
     ) -> Session:
         """Open an earlier conversation. With `replay`, its view holds whatever history the agent can give.
 
         For a session that was opened here and has not been closed, this returns the same object.
         """
-        setup = session_setup(cwd, additional_directories, mcp_servers, system_prompt, meta)
+        setup = with_extra(session_setup(cwd, additional_directories, mcp_servers, system_prompt, meta), extra)
         state = self._sessions.kept.get(session_id) or self._sessions.new_state(session_id, setup)
         await self._sessions.resume(state, setup, as_tools(tools), replay=replay)
         session: Session = state.public

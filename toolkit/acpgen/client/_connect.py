@@ -1,9 +1,11 @@
 """`connect`: from whatever names an agent to an initialized connection."""
 
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from acpgen import v2
+from acpgen._shared.additions import Additions
 from acpgen._shared.dialer import Target, dialer_for
 from acpgen._shared.paths import StrPath
 from acpgen._shared.values import as_list
@@ -37,6 +39,7 @@ def connect(
     elicit: Elicitor | None = None,
     elicit_modes: Sequence[Literal["form", "url"]] = ("form",),
     handlers: Handlers | None = None,
+    types: ModuleType | None = None,
     info: v2.Implementation | None = None,
     meta: dict[str, Any] | None = None,
     cwd: StrPath | None = None,
@@ -65,6 +68,7 @@ def connect(
         on_update: Called with the session and each update, in or out of a turn, once the view has taken it in.
         elicit: Answers the agent's questions to the user, in `elicit_modes`.
         handlers: For each extension or other method of v2, the async function that handles its params.
+        types: A generated package whose own members and variants this client receives, and sends to v1 agents too.
         meta: The `_meta` of the client's half of the handshake.
         cwd: For a command: the folder that it starts in.
         env: For a command: variables to add to a short safe list, or with `inherit_env` to all of this process's.
@@ -116,6 +120,7 @@ def connect(
         elicit=elicit,
         elicit_modes=as_list(elicit_modes),
         handlers=handlers or {},
+        additions=Additions(types),
         connect_timeout=connect_timeout,
         cancel_timeout=cancel_timeout,
         limits=limits,

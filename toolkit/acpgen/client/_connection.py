@@ -259,10 +259,12 @@ class AgentBase:
 
     def _new_link(self, version: int) -> AgentLink:
         if version == 2:
-            return V2Link(self._sessions, self._routes)
+            return V2Link(self._sessions, self._routes, self._settings.additions)
         from acpgen._shared.v1_adapter.agent_link import V1Link
 
-        return V1Link(self._sessions, self._routes, self._settings.files, self._settings.terminals)
+        return V1Link(
+            self._sessions, self._routes, self._settings.files, self._settings.terminals, self._settings.additions
+        )
 
     def _hello(self) -> v2.InitializeRequest:
         settings = self._settings

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from acpgen import v2
+from acpgen._shared.additions import with_extra
 from acpgen._shared.agent_link import AgentLink
 from acpgen._shared.records import Message, Subagent
 from acpgen._shared.view import Changes, View
@@ -84,7 +85,7 @@ class Run:
             request = v2.PromptRequest(
                 session_id=session_id, prompt=prompt.content, idempotency_key=key, meta=prompt.meta
             )
-            result = await self.link.call(v2.methods.SESSION_PROMPT, request)
+            result = await self.link.call(v2.methods.SESSION_PROMPT, with_extra(request, prompt.extra))
             prompt.message_id, meta = result.message_id, result.meta
         echo = view.find("user_message", prompt.message_id)
         if prompt.repeatable and echo is not None and echo not in view.messages[known:]:

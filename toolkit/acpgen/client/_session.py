@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from acpgen import v2
+from acpgen._shared.additions import Extra
 from acpgen._shared.paths import StrPath, absolute
 from acpgen._shared.view import View
 from acpgen.client._calls import call, optional_method
@@ -51,7 +52,12 @@ class Session:
     @property
     def meta(self) -> dict[str, Any] | None:
         """The `_meta` that the agent opened the session with."""
-        return self._state.meta
+        return None if self.opened is None else self.opened.meta
+
+    @property
+    def opened(self) -> v2.NewSessionResponse | v2.ResumeSessionResponse | None:
+        """The agent's answer to the request that last opened the session. None for a subagent."""
+        return self._state.opened
 
     @property
     def cwd(self) -> str:
@@ -68,7 +74,12 @@ class Session:
     # Turns
 
     async def prompt(
-        self, content: Content, *, idempotency_key: str | None = None, meta: dict[str, Any] | None = None
+        self,
+        content: Content,
+        *,
+        idempotency_key: str | None = None,
+        meta: dict[str, Any] | None = None,
+        extra: Extra = None,
     ) -> Turn:
         """Send text, files (as `Path`) or content blocks, and return the finished turn.
 
@@ -78,13 +89,18 @@ class Session:
             RemoteError: The agent refused the prompt, or the turn failed.
             ConnectionClosed: The connection was lost. See `AgentConnection.reconnect`.
         """
-        return await self._state.result(self._start(self._new_prompt(content, idempotency_key, meta)))
+        return await self._state.result(self._start(self._new_prompt(content, idempotency_key, meta, extra)))
 
     def stream(
-        self, content: Content, *, idempotency_key: str | None = None, meta: dict[str, Any] | None = None
+        self,
+        content: Content,
+        *,
+        idempotency_key: str | None = None,
+        meta: dict[str, Any] | None = None,
+        extra: Extra = None,
     ) -> Stream:
         """Like `prompt`, but for `async for`: yields what the agent says and does, as v2 updates."""
-        prompt = self._new_prompt(content, idempotency_key, meta)
+        prompt = self._new_prompt(content, idempotency_key, meta, extra)
         return Stream(self._state, partial(self._start, prompt, streamed=True))
 
     async def retry(self) -> Turn:
@@ -107,10 +123,10 @@ class Session:
         """Wait until every prompt has ended, as after a cancel."""
         await self._state.wait()
 
-    def _new_prompt(self, content: Content, key: str | None, meta: dict[str, Any] | None) -> Prompt:
+    def _new_prompt(self, content: Content, key: str | None, meta: dict[str, Any] | None, extra: Extra) -> Prompt:
         if key is not None:
             self._require_keys()
-        return new_prompt(content, key, meta)
+        return new_prompt(content, key, meta, extra)
 
     def _require_keys(self) -> None:
         if self.agent.protocol == 1:

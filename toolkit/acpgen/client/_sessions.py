@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from acpgen import v2
+from acpgen._shared.additions import with_extra
 from acpgen._shared.agent_link import AgentLink
 from acpgen._shared.paths import StrPath, absolute
 from acpgen._shared.values import as_list
@@ -19,6 +20,7 @@ from acpgen.client._tools.session_tools import ClientTool, SessionTools, ToolHos
 from acpgen.client._turn import OfAnyPackage
 from acpgen.conversions import adopt
 from acpgen.rpc import codec
+from acpgen.rpc.adoption import split
 from acpgen.rpc.errors import (
     CapabilityError,
     Code,
@@ -176,7 +178,7 @@ class Sessions:
             if result.session_id in self._open:
                 raise ProtocolError("the agent gave a new session the id of one that is open")
             state = self.new_state(result.session_id, setup)
-            state.meta, state.tools = result.meta, tools
+            state.opened, state.tools = result, tools
             state.view.apply(result)
             await self._register(state)
             self.kept[state.id] = state
@@ -245,7 +247,9 @@ class Sessions:
         cursor = v2.ReplayFromStart() if replays else None
         request = v2.ResumeSessionRequest(session_id=state.id, replay_from=cursor, **members)
         try:
-            result = await call(link, v2.methods.SESSION_RESUME, request)
+            result = await call(
+                link, v2.methods.SESSION_RESUME, with_extra(request, split(setup, v2.NewSessionRequest)[1])
+            )
         except BaseException:
             self._unregister(state)
             state.setup, state.view, state.children = before
@@ -258,7 +262,7 @@ class Sessions:
         result.config_options = result.config_options or state.view.config_options
         result.available_commands = result.available_commands or state.view.commands
         state.view.apply(result)
-        state.has_history, state.meta, self.kept[state.id] = replays, result.meta, state
+        state.has_history, state.opened, self.kept[state.id] = replays, result, state
 
     async def close(self, state: SessionState) -> None:
         require_root(state, "close")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from acpgen import v2
+from acpgen._shared.additions import Additions
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.method import Method
 
@@ -30,6 +31,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     elicit: Elicitor | None
     elicit_modes: Sequence[str]
     handlers: Handlers
+    additions: Additions
     connect_timeout: float
     cancel_timeout: float
     limits: Limits | None

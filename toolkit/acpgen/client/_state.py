@@ -30,7 +30,11 @@ from acpgen.v2.state import EFFECTS
 _NOT_STREAMED = frozenset(
     kind for kind, effects in EFFECTS.items() if any(effect.target in ("state", "user_message") for effect in effects)
 )
-_SPECIAL = _NOT_STREAMED | {v2.AgentMessage, v2.AgentThought, v2.SubagentUpdate}
+_SPECIAL = {
+    getattr(kind, "session_update", None)
+    for kind in (*_NOT_STREAMED, v2.AgentMessage, v2.AgentThought, v2.SubagentUpdate)
+}
+"""The kinds of update that take more than a change to the view. They go by name, so that subclasses count too."""
 
 _reader: ContextVar[tuple[AgentLink, int] | None] = ContextVar("acpgen_reader", default=None)
 """The task that handles a connection's updates, once it has awaited `on_update`."""
@@ -62,7 +66,7 @@ class SessionState:
         self.root: SessionState = self if parent is None else parent.root
         self.children: dict[str, SessionState] = {}
         self.view = View()
-        self.meta: dict[str, Any] | None = None
+        self.opened: v2.NewSessionResponse | v2.ResumeSessionResponse | None = None
         self.interrupted: Prompt | None = None
         self.has_history = True
         self._settings, self._listener, self._on_subagent = settings, settings.on_update, on_subagent
@@ -97,7 +101,7 @@ class SessionState:
     def receive(self, update: v2.SessionUpdate) -> Awaitable[None] | None:
         """Take in an update. Every chunk comes this way, so there is something to await only when it is needed."""
         if not self.view.extend(update):
-            if type(update) in _SPECIAL:
+            if update.session_update in _SPECIAL:
                 return self._receive_special(update)
             self.view.apply(update)
         if (backlog := self._backlog) is not None and backlog.put(update):

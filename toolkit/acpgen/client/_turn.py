@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import msgspec
 
 from acpgen import v2
+from acpgen._shared.additions import Extra
 from acpgen._shared.content import as_block
 from acpgen._shared.plain_json import PlainJson, wire_name
 from acpgen._shared.records import Message, ToolCall
@@ -116,9 +117,10 @@ class Prompt(msgspec.Struct, eq=False):
     """Set once the agent has acknowledged it."""
     attachments: Mapping[int, str] = {}
     """The files that are still to be read, by the positions in `content` that they will take."""
+    extra: Extra = None
 
 
-def new_prompt(content: Content, key: str | None, meta: dict[str, Any] | None) -> Prompt:
+def new_prompt(content: Content, key: str | None, meta: dict[str, Any] | None, extra: Extra) -> Prompt:
     parts = [content] if isinstance(content, str | bytes) or not isinstance(content, Sequence) else content
     if not parts:
         raise UsageError("a prompt needs some content")
@@ -130,4 +132,4 @@ def new_prompt(content: Content, key: str | None, meta: dict[str, Any] | None) -
         if type(part) is not str and isinstance(part, os.PathLike):
             files[len(blocks)] = part = os.path.abspath(part)
         blocks.append(as_block(part))
-    return Prompt(blocks, key or new_id(16), key is not None, meta, None, files)
+    return Prompt(blocks, key or new_id(16), key is not None, meta, None, files, extra)

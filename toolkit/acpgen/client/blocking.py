@@ -13,6 +13,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 import acpgen.client as client  # Apart from v2: pyright finds one portion of a namespace package for each statement.
 from acpgen import v2
+from acpgen._shared.additions import Extra
 from acpgen._shared.paths import StrPath
 from acpgen._shared.view import View
 from acpgen.client._turn import Content, Prompt, Turn
@@ -155,9 +156,14 @@ class Session(_Blocking[client.Session]):
     close = _blocks(client.Session.close)
 
     def stream(
-        self, content: Content, *, idempotency_key: str | None = None, meta: dict[str, Any] | None = None
+        self,
+        content: Content,
+        *,
+        idempotency_key: str | None = None,
+        meta: dict[str, Any] | None = None,
+        extra: Extra = None,
     ) -> Stream:
-        return Stream(self.aio.stream(content, idempotency_key=idempotency_key, meta=meta), self._loop)
+        return Stream(self.aio.stream(content, idempotency_key=idempotency_key, meta=meta, extra=extra), self._loop)
 
     def fork(self, cwd: StrPath | None = None, *, meta: dict[str, Any] | None = None) -> "Session":
         return Session(self.run(lambda session: session.fork(cwd, meta=meta)), self._loop)
@@ -173,6 +179,10 @@ class Session(_Blocking[client.Session]):
     @property
     def meta(self) -> dict[str, Any] | None:
         return self.aio.meta
+
+    @property
+    def opened(self) -> v2.NewSessionResponse | v2.ResumeSessionResponse | None:
+        return self.aio.opened
 
     @property
     def view(self) -> View:

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 
 from acpgen import v1, v2
 from acpgen._shared import habits
+from acpgen._shared.additions import NO_ADDITIONS, Additions
 from acpgen._shared.agent_link import AgentLink, ClientSide, ask_for_every_update, fork_method, request_block
 from acpgen._shared.v1_adapter.agent_options import SET_MODEL
 from acpgen._shared.v1_adapter.agent_session import V1Session, new_message_id
 from acpgen._shared.v1_adapter.agent_tools import AgentContext
+from acpgen._shared.v1_adapter.members import HandshakeContext
 from acpgen.conversions import CannotExpress, to_v1, to_v2
 from acpgen.conversions.methods import TO_V1, TO_V2
 from acpgen.rpc import codec
@@ -49,10 +51,11 @@ class V1Link(AgentLink, v1.Client):
         routes: Sequence[Route],
         files: "Files | None" = None,
         terminals: "Terminals | None" = None,
+        additions: Additions = NO_ADDITIONS,
     ) -> None:
-        super().__init__(client, [self._in_v1(route) for route in routes])
+        super().__init__(client, [self._in_v1(route) for route in routes], additions)
         self._sessions: dict[str, V1Session] = {}
-        self._context = AgentContext()
+        self._context = AgentContext(additions)
         self._services: list[Route] = []
         self._terminals: TerminalService | None = None
         if files or terminals:
@@ -80,8 +83,7 @@ class V1Link(AgentLink, v1.Client):
 
     @cached_property
     def handshake(self) -> v2.InitializeResponse:
-        # Some capabilities have no v2 form. That is no loss, because this link is what uses them.
-        return to_v2.initialize_response(self.agent.handshake, _Quiet(), info=_NO_INFO)
+        return to_v2.initialize_response(self.agent.handshake, HandshakeContext(), info=_NO_INFO)
 
     @property
     def info(self) -> v2.Implementation | None:
@@ -111,7 +113,7 @@ class V1Link(AgentLink, v1.Client):
 
     async def _call_counterpart(self, method: Request[Any, Any], params: Any) -> Any:
         counterpart = _counterpart(method)
-        result = await self.connection.call(counterpart.method, counterpart.params(params, self._context))
+        result = await self._send_request(counterpart.method, counterpart.params(params, self._context))
         return counterpart.result(result, self._context)
 
     async def notify(self, method: Notification[Any], params: Any) -> None:
@@ -138,7 +140,7 @@ class V1Link(AgentLink, v1.Client):
 
     async def _open(self, method: Request[Any, Any], params: Any) -> v2.NewSessionResponse:
         raw = await self.connection.call_undecoded(method, params)
-        result = v1.methods.SESSION_NEW.decode_result(raw)
+        result = self._additions.method(v1.methods.SESSION_NEW).decode_result(raw)
         had_updates = result.session_id in self._sessions
         opened: v2.NewSessionResponse = self._with_options(self._session(result.session_id), result, raw)
         if had_updates and opened.config_options:  # An update that came first may have listed the options with no mode.
@@ -148,7 +150,7 @@ class V1Link(AgentLink, v1.Client):
     def _with_options(self, session: V1Session, result: Any, raw: Any) -> Any:
         """The v2 form of the result that opened a session."""
         if result.modes is not None:
-            session.options.set_modes(result.modes)
+            session.options.set_modes(result.modes, self._context)
         if (models := codec.extras(raw, type(result)).get("models")) is not None:
             session.options.set_models(models)
         converted = to_v2.convert(replace(result, modes=None), self._context)
@@ -175,7 +177,7 @@ class V1Link(AgentLink, v1.Client):
                 self._sessions[session_id] = before
             raise
         resumed: v2.ResumeSessionResponse = self._with_options(
-            self._session(session_id), method.decode_result(raw), raw
+            self._session(session_id), self._additions.method(method).decode_result(raw), raw
         )
         await self._tell(session_id, *([v2.ReplayComplete()] if replays else []), v2.IdleStateUpdate())
         return resumed
@@ -269,7 +271,7 @@ class V1Link(AgentLink, v1.Client):
     # From the agent to the client
 
     def acp_routes(self) -> list[Route]:
-        return [*super().acp_routes(), *self._services, *self._routes]
+        return self._additions.routes([*super().acp_routes(), *self._services, *self._routes])
 
     def _in_v1(self, route: Route) -> Route:
         if route.method is v2.methods.SESSION_REQUEST_PERMISSION:
@@ -310,13 +312,13 @@ class V1Link(AgentLink, v1.Client):
     async def on_undecodable(self, method: Method[Any], params: bytes, error: DecodeError) -> None:
         """v1's lists of updates and of content are closed, but agents add to them. v2's are open."""
         with suppress(DecodeError):
-            if method is v1.methods.SESSION_UPDATE:
+            if method.name == v1.methods.SESSION_UPDATE.name:
                 wire = codec.decode(params, dict[str, Any])
                 if isinstance(update := wire.get("update"), dict) and str(update.get("sessionUpdate")).endswith(
                     ("message_chunk", "thought_chunk")
                 ):
                     update["messageId"] = update.get("messageId") or new_message_id()
-                note = codec.from_wire(wire, v2.UpdateSessionNotification)
+                note = self._additions.method(v2.methods.SESSION_UPDATE).decode_params(codec.encode(wire))
                 if not isinstance(note.update, v2.StateUpdate):  # The state of a v1 session is ours to tell.
                     return await self._tell(note.session_id, note.update)
         return await super().on_undecodable(method, params, error)
@@ -338,11 +340,6 @@ class V1Link(AgentLink, v1.Client):
             for each in family:
                 each.asking.remove(block)
         return _DISMISSED
-
-
-class _Quiet(AgentContext):
-    def left_out(self, what: str) -> None:
-        pass
 
 
 async def _until_quiet(session: V1Session) -> None:

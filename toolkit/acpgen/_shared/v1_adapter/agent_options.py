@@ -7,6 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from acpgen import v1, v2
+from acpgen._shared.v1_adapter.members import carry_rest
+from acpgen.conversions import Context
 from acpgen.rpc import codec
 from acpgen.rpc.errors import DecodeError
 from acpgen.rpc.log import log
@@ -24,6 +26,16 @@ class _Model(msgspec.Struct, rename="camel"):
 class _Models(msgspec.Struct, rename="camel"):
     available_models: list[_Model]
     current_model_id: str | None = None
+
+
+def _choice(value: str, name: str | None, description: str | None = None) -> v2.SessionConfigSelectOption:
+    return v2.SessionConfigSelectOption(value=value, name=name or value, description=description)
+
+
+def _select(category: str, current: str, choices: list[v2.SessionConfigSelectOption]) -> v2.SessionConfigSelect:
+    return v2.SessionConfigSelect(
+        config_id=category, name=category.capitalize(), category=category, current_value=current, options=choices
+    )
 
 
 class Options:
@@ -54,9 +66,13 @@ class Options:
     def set_listed(self, options: Sequence[v2.SessionConfigOption]) -> None:
         self._listed = options
 
-    def set_modes(self, modes: v1.SessionModeState) -> None:
-        choices = [(each.id, each.name, each.description, each.meta) for each in modes.available_modes]
-        self._set_older("mode", modes.current_mode_id, choices)
+    def set_modes(self, modes: v1.SessionModeState, context: Context) -> None:
+        choices = [
+            carry_rest(each, _choice(each.id, each.name), context, "id", "name") for each in modes.available_modes
+        ]
+        if choices:
+            option = _select("mode", modes.current_mode_id, choices)
+            self._older["mode"] = carry_rest(modes, option, context, "current_mode_id", "available_modes")
 
     def set_models(self, wire: Any) -> None:
         """MODELS: they were in an unstable schema once, and no pinned one has them."""
@@ -64,21 +80,9 @@ class Options:
             models = codec.from_wire(wire, _Models)
         except DecodeError as error:
             return log.warning("left out the agent's list of models: %s", error)
-        choices = [(each.model_id, each.name, each.description, None) for each in models.available_models]
-        return self._set_older("model", models.current_model_id or "", choices)
-
-    def _set_older(self, category: str, current: str, choices: Sequence[tuple[str, Any, Any, Any]]) -> None:
-        if choices:
-            self._older[category] = v2.SessionConfigSelect(
-                config_id=category,
-                name=category.capitalize(),
-                category=category,
-                current_value=current,
-                options=[
-                    v2.SessionConfigSelectOption(value=value, name=name or value, description=description, meta=meta)
-                    for value, name, description, meta in choices
-                ],
-            )
+        if choices := [_choice(each.model_id, each.name, each.description) for each in models.available_models]:
+            self._older["model"] = _select("model", models.current_model_id or "", choices)
+        return None
 
     def choose(self, category: str, value: str) -> None:
         """Record a new mode or model."""

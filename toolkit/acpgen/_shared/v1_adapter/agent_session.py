@@ -8,13 +8,12 @@ from acpgen import v1, v2
 from acpgen._shared.content import FINAL
 from acpgen._shared.v1_adapter.agent_options import Options
 from acpgen._shared.v1_adapter.agent_tools import TERMINAL_KEYS, AgentContext, terminal_updates
+from acpgen._shared.v1_adapter.members import carry_rest
 from acpgen._shared.values import new_id
 from acpgen.conversions import to_v2
 from acpgen.rpc.cancellation import Cancellable
 
-_CHUNKS: dict[type, Any] = {
-    kind: to_v2.BY_CLASS[kind] for kind in (v1.UserMessageChunk, v1.AgentMessageChunk, v1.AgentThoughtChunk)
-}
+_CHUNK_KINDS = (v1.UserMessageChunk, v1.AgentMessageChunk, v1.AgentThoughtChunk)
 # An agent may keep an id that we made up, and replay it to a later process. So each process has its own prefix.
 _MESSAGE_IDS = map(f"acpgen-{new_id(4)}-{{}}".format, count(1))
 
@@ -68,16 +67,19 @@ class V1Session:
     def chunk(self, update: Any) -> v2.SessionUpdate | None:
         """The update as v2's, if it is a chunk of a message. Without ids, a message is a run of chunks of one kind."""
         if type(update) is not self._chunk_type:
-            if (convert := _CHUNKS.get(type(update))) is None or self._repeats_the_prompt(update):
+            if not isinstance(update, _CHUNK_KINDS) or self._repeats_the_prompt(update):
                 return None
-            self._chunk_type, self._convert_chunk, self._message_id = type(update), convert, new_message_id()
+            # A chunk with members of the user's own package is of a subclass, and belongs to the same run.
+            kind = next(kind for kind in _CHUNK_KINDS if isinstance(update, kind))
+            if kind is not self._chunk_type:
+                self._chunk_type, self._convert_chunk, self._message_id = kind, to_v2.BY_CLASS[kind], new_message_id()
         chunk: v2.AgentMessageChunk = self._convert_chunk(update, self._context, self._message_id)
         self._message_id = chunk.message_id
         return chunk
 
     def _repeats_the_prompt(self, update: Any) -> bool:
         """REPEATS_THE_PROMPT: the client has had the prompt from us already."""
-        if type(update) is not v1.UserMessageChunk or self.prompt is None:
+        if not isinstance(update, v1.UserMessageChunk) or self.prompt is None:
             return False
         words = "".join("".join(getattr(block, "text", "").split()) for block in self.prompt)
         return update.content in self.prompt or "".join(getattr(update.content, "text", "-").split()) == words
@@ -93,7 +95,8 @@ class V1Session:
                 return [v2.PlanUpdate(plan=to_v2.plan(update, self._context, plan_id="main"))]
             case v1.CurrentModeUpdate():
                 self.options.choose("mode", update.current_mode_id)
-                return [v2.ConfigOptionUpdate(config_options=self.options.all(), meta=update.meta)]
+                changed = v2.ConfigOptionUpdate(config_options=self.options.all())
+                return [carry_rest(update, changed, self._context, "current_mode_id")]
         converted = to_v2.session_update(update, self._context)
         if isinstance(converted, v2.ConfigOptionUpdate):
             self.options.set_listed(converted.config_options)
@@ -103,7 +106,7 @@ class V1Session:
     def _tool_call(self, call: v1.ToolCall | v1.ToolCallUpdate) -> Sequence[v2.SessionUpdate]:
         self._context.locations = call.locations or ()
         update: v2.ToolCallUpdate = to_v2.convert(call, self._context)
-        if type(call) is v1.ToolCall:
+        if isinstance(call, v1.ToolCall):
             self._chunk_type = None
             if call.tool_call_id in self._announced:  # It creates, so nothing is kept of the earlier call with its id.
                 self._earlier.discard(call.tool_call_id)
@@ -111,7 +114,7 @@ class V1Session:
                     if getattr(update, name) is v2.UNSET:
                         setattr(update, name, None)
             self._announced.add(call.tool_call_id)
-        self._follow(call, begins=type(call) is v1.ToolCall)
+        self._follow(call, begins=isinstance(call, v1.ToolCall))
         if not call.meta or TERMINAL_KEYS.isdisjoint(call.meta):
             return [update]
         update.meta = {key: value for key, value in call.meta.items() if key not in TERMINAL_KEYS} or v2.UNSET

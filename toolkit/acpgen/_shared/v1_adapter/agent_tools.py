@@ -7,15 +7,14 @@ from typing import Any
 from acpgen import v1, v2
 from acpgen._shared import habits
 from acpgen._shared.diffs import V1_TEXTS
+from acpgen._shared.v1_adapter.members import AdapterContext, carry_rest
 from acpgen._shared.values import is_absolute
-from acpgen.conversions import Context
 from acpgen.rpc import codec
 
 TERMINAL_KEYS = frozenset(["terminal_info", "terminal_output", "terminal_output_delta", "terminal_exit"])
-_IN_BOTH_DIFFS = [name for name in v1.Diff.__struct_fields__ if name in v2.Diff.__struct_fields__ and name != "meta"]
 
 
-class AgentContext(Context):
+class AgentContext(AdapterContext):
     """Converts the variants that the generated conversions leave to us."""
 
     agent_name = ""
@@ -38,8 +37,8 @@ class AgentContext(Context):
         if self._is_fragment(diff, line):
             texts |= {"fragment": True, "line": line}
         change = v2.AddDiffChange if diff.old_text is None else v2.ModifyDiffChange
-        others = {name: getattr(diff, name) for name in _IN_BOTH_DIFFS}
-        return v2.Diff(changes=[change(path=diff.path)], meta={**(diff.meta or {}), V1_TEXTS: texts}, **others)
+        converted = v2.Diff(changes=[change(path=diff.path)], meta={**(diff.meta or {}), V1_TEXTS: texts})
+        return carry_rest(diff, converted, self, "path", "old_text", "new_text", "meta")
 
     def _take_line(self, path: str) -> int | None:
         for position, location in enumerate(self.locations):

@@ -10,14 +10,16 @@ import anyio
 from msgspec.structs import replace
 
 from acpgen import v1, v2
+from acpgen._shared.additions import NO_ADDITIONS, Additions
 from acpgen._shared.client_link import Hook, V2Agent, package_version, renamed, with_capabilities
 from acpgen._shared.habits import DROPS_EARLY_UPDATES
 from acpgen._shared.mcp_over_acp import CAPABILITY as MCP_OVER_ACP
 from acpgen._shared.v1_adapter.client_link import V1Link
 from acpgen._shared.v1_adapter.client_mcp import OPENERS, acp_servers, without_acp_servers
 from acpgen._shared.v1_adapter.client_updates import V1Writer
+from acpgen._shared.v1_adapter.members import HandshakeContext, carry_rest
 from acpgen._shared.values import listed_values
-from acpgen.conversions import Context, adopt, methods, to_v1, to_v2
+from acpgen.conversions import adopt, methods, to_v1, to_v2
 from acpgen.rpc import codec
 from acpgen.rpc.errors import Code, RpcError
 from acpgen.rpc.gates import Gates
@@ -36,14 +38,21 @@ _REPEAT_COMMANDS_AFTER = 0.25
 class V1Handler(v1.Agent):
     """`sse` and `acp` say whether the agent takes those kinds of MCP server, for which stable v2 has no capability."""
 
-    def __init__(self, make_agent: Callable[[V1Link], V2Agent], *, sse: bool = False, acp: bool = False) -> None:
+    def __init__(
+        self,
+        make_agent: Callable[[V1Link], V2Agent],
+        *,
+        sse: bool = False,
+        acp: bool = False,
+        additions: Additions = NO_ADDITIONS,
+    ) -> None:
         self._make_agent = make_agent
-        self._sse, self._acp = sse, acp
+        self._sse, self._acp, self._additions = sse, acp, additions
         self._repeats: deque[tuple[float, V1Writer]] = deque()
 
     @cached_property
     def _link(self) -> V1Link:
-        return V1Link(self.client)
+        return V1Link(self.client, self._additions)
 
     @cached_property
     def _agent(self) -> V2Agent:
@@ -55,10 +64,13 @@ class V1Handler(v1.Agent):
         return [(route, own.method) for own in self._agent.routes() for route in self._routes_to(*own)]
 
     def acp_routes(self) -> list[Route]:
-        return [
-            Route(without_acp_servers(route.method), route.handle) if self._acp and own.name in OPENERS else route
-            for route, own in self._routes
-        ]
+        routes = []
+        for route, own in self._routes:
+            method = self._additions.method(route.method)
+            routes.append(
+                Route(without_acp_servers(method) if self._acp and own.name in OPENERS else method, route.handle)
+            )
+        return routes
 
     async def on_close(self) -> None:
         await self._agent.close()
@@ -102,11 +114,11 @@ class V1Handler(v1.Agent):
         return back.result(adopt({} if result is None else result, back.method.result), self._link.context)
 
     async def _initialize(self, handle: Handle, params: v1.InitializeRequest) -> dict[str, Any]:
-        # What only v1 clients offer reaches the agent through the link, so it is no loss here.
-        quiet = _Quiet()
+        quiet = HandshakeContext()
         unknown = v2.Implementation(name="unknown", version="unknown")
         answer = codec.to_wire(await handle(to_v2.initialize_request(params, quiet, info=unknown)))
-        wire = codec.to_wire(to_v1.initialize_response(codec.from_wire(answer, v2.InitializeResponse), quiet))
+        typed = self._additions.restore(codec.from_wire(answer, v2.InitializeResponse), answer)
+        wire = codec.to_wire(to_v1.initialize_response(typed, quiet))
         if self._sse:
             plant(wire, "agentCapabilities/mcpCapabilities/sse", True)
         if self._acp:
@@ -176,17 +188,13 @@ class V1Handler(v1.Agent):
 
     async def _set_mode(self, handle: Handle, params: v1.SetSessionModeRequest) -> v1.SetSessionModeResponse:
         writer = self._link.open_writer(params.session_id)
-        result = await handle(
-            v2.IdSetSessionConfigOptionRequest(
-                session_id=params.session_id,
-                config_id=writer.options.mode_id if writer else "mode",
-                value=params.mode_id,
-                meta=params.meta,
-            )
+        request = v2.IdSetSessionConfigOptionRequest(
+            session_id=params.session_id, config_id=writer.options.mode_id if writer else "mode", value=params.mode_id
         )
+        result = await handle(carry_rest(params, request, self._link.context, "session_id", "mode_id"))
         changed = v2.ConfigOptionUpdate(config_options=result.config_options)
         self._post(self._link.shown_in(params.session_id).notifications(changed))
-        return v1.SetSessionModeResponse(meta=result.meta)
+        return carry_rest(result, v1.SetSessionModeResponse(), self._link.context, "config_options")
 
     # Turns
 
@@ -217,7 +225,9 @@ class V1Handler(v1.Agent):
             if ending.idle is None and not self.connection.error:  # The client has withdrawn its request.
                 cancel = next(route.handle for route in routes if route.method.name == "session/cancel")
                 self.connection.start_soon(cancel, v2.CancelSessionNotification(session_id=params.session_id))
-        return self._prompt_response(idle, accepted.meta)
+        return carry_rest(
+            accepted, self._prompt_response(idle, accepted.meta), self._link.context, "message_id", "meta"
+        )
 
     def _prompt_response(self, idle: v2.IdleStateUpdate, meta: dict[str, Any] | None) -> v1.PromptResponse:
         if idle.stop_reason == "error":
@@ -230,11 +240,6 @@ class V1Handler(v1.Agent):
         if meta:
             response.meta = {**meta, **(response.meta or {})}
         return response
-
-
-class _Quiet(Context):
-    def left_out(self, what: str) -> None:
-        pass
 
 
 def _v1_gates(method: Method[Any]) -> list[Gate]:

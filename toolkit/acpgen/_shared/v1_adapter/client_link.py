@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from acpgen import v1, v2
+from acpgen._shared.additions import Additions
 from acpgen._shared.client_link import ClientLink, CommandResult, Meta
 from acpgen._shared.update_writer import UpdateWriter
 from acpgen._shared.v1_adapter.client_terminal import run_in_terminal
@@ -28,9 +29,9 @@ _CANCELLED = v2.IdleStateUpdate(stop_reason="cancelled")
 class V1Link(ClientLink):
     version = 1
 
-    def __init__(self, stubs: v1.ClientCaller) -> None:
+    def __init__(self, stubs: v1.ClientCaller, additions: Additions) -> None:
         super().__init__(stubs)
-        self.context = V1Context()
+        self.context = V1Context(additions)
         self._client = stubs
 
     def new_writer(self, session_id: str, *, live: bool) -> UpdateWriter:

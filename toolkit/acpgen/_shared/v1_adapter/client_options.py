@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from acpgen import v1, v2
-from acpgen.conversions import Context, to_v1
+from acpgen.conversions import Context, adopt, to_v1
 from acpgen.rpc import codec
 
 _MODE = "mode"
@@ -50,13 +50,13 @@ class V1Options:
         if params.config_id not in self._switches or params.value not in _SWITCH:
             return params
         wire = codec.to_wire(params) | {"type": "boolean", "value": params.value == "true"}
-        return codec.from_wire(wire, v2.BooleanSetSessionConfigOptionRequest)
+        return adopt(wire, v2.BooleanSetSessionConfigOptionRequest)
 
 
 def _as_select(option: v2.SessionConfigBoolean) -> v2.SessionConfigOption:
     choices = [{"value": value, "name": name} for value, name in _SWITCH.items()]
     select = {"type": "select", "currentValue": str(option.current_value).lower(), "options": choices}
-    return codec.from_wire(codec.to_wire(option) | select, v2.SessionConfigSelect)
+    return adopt(codec.to_wire(option) | select, v2.SessionConfigSelect)
 
 
 def _as_modes(option: v1.SessionConfigSelect) -> v1.SessionModeState:

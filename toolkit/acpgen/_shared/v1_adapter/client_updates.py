@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
-import msgspec
 from msgspec import UNSET
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from acpgen import v1, v2
 from acpgen._shared.content import FINAL
@@ -17,7 +16,8 @@ from acpgen._shared.tool_content import CONTINUES, ToolContent
 from acpgen._shared.update_writer import WHOLE_MESSAGES, Notifications, UpdateWriter, continued_text
 from acpgen._shared.v1_adapter.client_options import V1Options
 from acpgen._shared.v1_adapter.client_turns import TurnEndings
-from acpgen.conversions import Context, to_v1
+from acpgen._shared.v1_adapter.members import AdapterContext, carry_rest
+from acpgen.conversions import Context, adopt, to_v1
 from acpgen.rpc import codec
 from acpgen.rpc.errors import CapabilityError
 
@@ -33,7 +33,7 @@ def cannot_express(what: str) -> CapabilityError:
     return CapabilityError(f"ACP v1 cannot express {what}")
 
 
-class V1Context(Context):
+class V1Context(AdapterContext):
     """Refuses tool content that has no v1 form, which would else be left out, and lets SSE servers through."""
 
     def unmatched(self, value: Any) -> Any:
@@ -60,7 +60,7 @@ class V1Writer(UpdateWriter):
         self.commands: v2.AvailableCommandsUpdate | None = None
         """The latest list."""
         self._ended_calls: list[str] = []
-        self._usage: v2.UsageUpdate | None = None
+        self._usage: dict[str, Any] = {}
 
     @cached_property
     def options(self) -> V1Options:
@@ -95,8 +95,8 @@ class V1Writer(UpdateWriter):
                 return [self._wrap(self._only_plan(update))]
             case v2.UsageUpdate():
                 # v2 sends only what has changed, and v1 needs both numbers each time.
-                changed = {name: value for name, value in asdict(update).items() if value is not UNSET}
-                update = self._usage = replace(update, **(asdict(self._usage) if self._usage else {}) | changed)
+                self._usage |= codec.to_wire(update)
+                update = adopt(self._usage, v2.UsageUpdate)
                 if not (isinstance(update.used, int) and isinstance(update.size, int)):
                     return ()
             case v2.ConfigOptionUpdate():
@@ -146,32 +146,25 @@ class V1Writer(UpdateWriter):
         self.turns.saw_state(state)
         if not isinstance(state, v2.IdleStateUpdate):
             return ()
-        owed = self.flush() if self._unsent else ()
+        resent = self.flush() if self._unsent else ()
         while self._ended_calls:
             self._contents[self._ended_calls.pop()] = None
-        return owed
+        return resent
 
     # Messages
 
     def _chunks(self, chunks: Sequence[Any]) -> Notifications:
         messages = [self._wrap(to_v1.session_update(chunk, self.context)) for chunk in chunks]
         if chunks:
-            self._messages.add((type(chunks[0]), chunks[0].message_id))
+            self._messages.add((chunks[0].session_update, chunks[0].message_id))
         return messages
 
     def _whole_message(self, message: v2.AgentMessage | v2.AgentThought | v2.UserMessage) -> Notifications:
         kind = next(chunk for whole, chunk in _CHUNKS.items() if isinstance(message, whole))
-        if (kind, message.message_id) in self._messages:
+        if (kind.session_update, message.message_id) in self._messages:
             raise cannot_express("a change to a message that has been sent")
-        members = self._members(message, *kind.__struct_fields__)
-        return self._chunks([kind(**members | {"content": block}) for block in message.content or ()])
-
-    def _members(self, update: msgspec.Struct, *carried: str) -> dict[str, Any]:
-        """Those members of an update that are set and named in `carried`. Any other that is set is reported."""
-        given = {name: value for name, value in asdict(update).items() if value is not UNSET and value is not None}
-        for name in given.keys() - carried:
-            self.context.left_out(f"{type(update).__name__}.{name}")
-        return {name: given[name] for name in carried if name in given}
+        chunks = [kind(message_id=message.message_id, content=block) for block in message.content or ()]
+        return self._chunks([carry_rest(message, chunk, self.context, "message_id", "content") for chunk in chunks])
 
     # Tool calls
 
@@ -194,7 +187,7 @@ class V1Writer(UpdateWriter):
     def _tool_content(self, chunk: v2.ToolCallContentChunk) -> Notifications:
         if (text := continued_text(chunk)) is not None:
             return self._append(chunk.tool_call_id, text)
-        self._members(chunk, "tool_call_id", "content", *(["meta"] if chunk.meta == CONTINUES else ()))
+        carry_rest(chunk, None, self.context, "tool_call_id", "content", *(["meta"] if chunk.meta == CONTINUES else ()))
         return self._append(chunk.tool_call_id, to_v1.tool_call_content(chunk.content, self.context))
 
     def _append(self, call_id: str, item: v1.ToolCallContent | str) -> Notifications:
@@ -217,16 +210,17 @@ class V1Writer(UpdateWriter):
             call.status = "failed" if update.state.stop_reason in ("error", "cancelled") else "completed"
         elif update.state:
             call.status = "in_progress"
+        carry_rest(update, None, self.context, "session_id", "title", "state", "capabilities")
         return self.notifications(call)
 
     def _only_plan(self, update: v2.PlanUpdate | v2.PlanRemoved) -> v1.Plan:
         """A client that has not opted in to plans by id has room for one list of steps."""
         if isinstance(update, v2.PlanRemoved):
             if update.plan_id == _MAIN_PLAN:
-                return v1.Plan(entries=[], meta=update.meta)
+                return carry_rest(update, v1.Plan(entries=[]), self.context, "plan_id")
         elif isinstance(update.plan, v2.PlanItems) and update.plan.plan_id == _MAIN_PLAN:
             plan = to_v1.plan_items_as_plan(update.plan, self.context)
-            return replace(plan, meta=update.meta) if update.meta else plan
+            return carry_rest(update, plan, self.context, "plan")
         raise cannot_express(f"to this client any plan but a list with the id {_MAIN_PLAN!r}")
 
 
@@ -250,8 +244,10 @@ class ChildAsToolCall(UpdateWriter):
             case v2.ToolCallUpdate() | v2.ToolCallContentChunk() | v2.SubagentUpdate() | v2.Notice():
                 return self.root.notifications(update)
             case v2.AgentMessageChunk():
+                carry_rest(update, None, self.root.context, "message_id", "content")
                 return self._say(update.message_id, update.content)
             case v2.AgentMessage():
+                carry_rest(update, None, self.root.context, "message_id", "content")
                 return [each for block in update.content or () for each in self._say(update.message_id, block)]
         if not isinstance(update, _STATES):
             self.root.context.left_out(f"the {type(update).__name__} of a child session (the client knows none)")
