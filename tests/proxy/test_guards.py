@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+from contextlib import suppress
 from typing import TypedDict
 from uuid import uuid4
 
+import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -409,3 +411,46 @@ def test_the_peer_reads_what_the_hook_read(version, call):
     assert [method.decode_params(passed)] == seen
     if b"null" not in passed:  # Null is read as omitted, and is left as it is.
         codec.check(passed, method.params)
+
+
+async def test_no_peer_reads_another_version_than_the_proxy():
+    bench = Bench(protocol=1)
+
+    @bench.proxy.on(v1.methods.INITIALIZE)
+    def raise_it(message):
+        message.params.protocol_version = 2
+
+    twice = b'{"jsonrpc":"2.0","id":0,"result":{"protocolVersion":2,"protocolVersion":1}}'
+    async with bench.running(None) as (client, agent):
+        for answer, expected in [(result(0, protocolVersion=2), b"-32022"), (twice, b'{"protocolVersion":1}')]:
+            await client.send(request(0, "initialize", protocolVersion=1))
+            assert (await agent.read())["params"] == {"protocolVersion": 1}
+            await agent.send(answer)
+            assert expected in await client.raw()
+
+
+async def test_a_null_error_is_not_taken_for_an_empty_result():
+    bench = Bench()
+    bench.proxy.on_result(v1.methods.SESSION_LIST)(lambda reply: None)
+    async with bench.running(1) as (client, agent):
+        await client.send(request(1, "session/list"))
+        await agent.read()
+        await agent.send({"jsonrpc": "2.0", "id": 1, "error": None})
+        assert "neither a result nor an error" in (await client.read())["error"]["message"]
+
+
+async def test_a_hook_that_ignores_its_cancel_passes_nothing_on():
+    bench, started = Bench(), anyio.Event()
+
+    @bench.proxy.on(v2.methods.SESSION_PROMPT)
+    async def stubborn(message):
+        started.set()
+        with suppress(anyio.get_cancelled_exc_class()):
+            await anyio.sleep_forever()
+
+    async with bench.running(2) as (client, agent):
+        await client.send(prompt(1))
+        await started.wait()
+        # The id is free again once its request is cancelled, and the hook must not pass the old one on under it.
+        await client.send(notification("$/cancel_request", requestId=1), again := request(1, "_again"))
+        assert await client.passes(agent) == [again]
