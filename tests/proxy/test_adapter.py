@@ -205,6 +205,21 @@ async def test_a_v1_turn_reaches_a_v2_client():
         assert idle == update("state_update", state="idle", stopReason="max_tokens", usage={"totalTokens": 3})
 
 
+async def test_a_retry_with_the_same_key_does_not_run_again():
+    async with translating(2) as (client, agent):
+        await client.send(*(prompt(id, words, idempotencyKey="k") for id, words in enumerate(["a", "a", "b"])))
+        turn = await agent.read()
+        assert await client.passes(agent) == []
+        answers = {each["id"]: each for each in await agent.passes(client) if "id" in each}
+        assert answers[0]["result"] == answers[1]["result"]
+        assert answers[2]["error"]["code"] == -32602
+        await agent.send(result(turn["id"], stopReason="refusal"))
+        await updates_until(client, 2, is_idle)
+        await client.send(prompt(3, "a", idempotencyKey="k"))
+        assert (await client.read())["result"]["_meta"]["acpgen/ending"]["stopReason"] == "refusal"
+        assert await client.passes(agent) == []
+
+
 async def test_prompts_take_turns_and_a_cancel_ends_them_all():
     async with translating(2) as (client, agent):
         await client.send(prompt(1, "one"), prompt(2, "two"), prompt(3, "three"), prompt(4, session="unknown"))
@@ -313,10 +328,10 @@ async def test_what_v1_cannot_express_is_logged_and_the_turn_goes_on(caplog):
             update("agent_message_chunk", "unknown", messageId="m", content=text("Stray")),
             update("plan_update", plan={"type": "items", "planId": "other", "entries": entries}),
             update("tool_call_content_chunk", toolCallId="new", content=shown("Out")),
-            ending={"stopReason": "_tired"},
+            ending={"stopReason": "_tired", "usage": {"totalTokens": 3}},
         )
     assert [each["sessionUpdate"] for each in found] == ["plan", "tool_call", "tool_call_update"]
-    assert answer == result(1, stopReason="end_turn")
+    assert answer == result(1, stopReason="end_turn", usage={"totalTokens": 3}, _meta={"acpgen/stopReason": "_tired"})
     for name in ("PlanUpdate", "_acme_thing", "cursor_update", "AgentMessageChunk", "has not opened", "_tired"):
         assert name in caplog.text
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -71,7 +72,7 @@ async def test_a_program_of_its_own(what, version, said, anyio_backend):
     command = [sys.executable, "-W", "error", "-c", PROGRAM, what, anyio_backend, *DEMO]
     async with connect(command, protocol=version, stderr=errors.append, inherit_env=True) as agent:
         assert (await (await agent.new_session()).prompt("hi")).text == said
-    assert [line for line in errors if "idempotencyKey" not in line] == []
+    assert errors == []
 
 
 @pytest.mark.anyio
@@ -110,6 +111,18 @@ async def test_a_proxy_and_the_adapter_reach_a_url(scheme, anyio_backend):
             connect([*ACPGEN, "adapt", "--url", getattr(front, scheme)], protocol=2) as agent,
         ):
             assert (await (await agent.new_session()).prompt("hi")).text == "hi from None"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("scheme", ["url", "ws_url"])
+async def test_an_agent_elsewhere_gets_a_second_caller_only_by_leave(scheme):
+    callers = bearer({"ann": "a-token", "bob": "b-token"})
+    async with listen(echo_agent().asgi(), "127.0.0.1", 0) as behind:
+        for share in (False, True):
+            endpoint = Proxy(behind.ws_url).asgi(authenticate=callers, share_sessions=share)
+            async with listen(endpoint, "127.0.0.1", 0) as front, connect(getattr(front, scheme), token="a-token"):
+                with nullcontext() if share else pytest.raises(ConnectionClosed, match="another caller"):
+                    await (await connect(getattr(front, scheme), token="b-token")).aclose()
 
 
 @pytest.mark.anyio

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from typing import Any, get_args
 
 import msgspec
@@ -156,8 +157,8 @@ def _origins(before: Sequence[Any], after: Sequence[Any]) -> dict[int, int]:
 
 def _likeness(old: Any, new: Any) -> int:
     """How many bytes the JSON of two values shares at its start and at its end."""
-    both = encode(old), encode(new)
-    return len(commonprefix(both)) + len(commonprefix([each[::-1] for each in both]))
+    first, second = encode(old), encode(new)
+    return sum(sum(takewhile(bool, map(eq, first[::step], second[::step]))) for step in (1, -1))
 
 
 def _unpaired(items: Sequence[Any], origins: dict[int, int], marks: _Marks) -> defaultdict[Hashable, list[int]]:

@@ -83,7 +83,8 @@ def edit_hooks(function: Callable[[Edit], object]) -> list[Hook]:
     key = object()
 
     def call_of(message: Message[Any, Any], update: Any) -> _Call:
-        calls, name = message.state.setdefault(key, {}), (message.params.session_id, update.tool_call_id)
+        calls: dict[tuple[str, str], _Call] = message.state.setdefault(key, {})
+        name = message.params.session_id, update.tool_call_id
         if (call := calls.get(name)) is None:
             call = _Call()
             # A request that gives only an id is about a call whose updates were refused or forgotten.

@@ -150,13 +150,31 @@ class Proxy:
         allow_unauthenticated: bool = False,
         allowed_origins: str | Iterable[str] = (),
         websocket_only: bool = False,
+        share_sessions: bool = False,
     ) -> "server.Endpoint":
-        """An ASGI application for HTTP and WebSocket. Without `authenticate`, it serves only this machine."""
-        from acpgen.server import Endpoint
+        """An ASGI application for HTTP and WebSocket. Without `authenticate`, it serves only this machine.
 
-        self._dialer_for(self._target, inherit_env=bool(self._inherit_env))  # A wrong target fails at start-up.
+        Args:
+            share_sessions: Let several callers use an agent in another process. It cannot tell them apart, so each
+                can list and resume the others' sessions, unless your hooks prevent that. By default only the first
+                caller is served. An agent object in this process is told who is calling, and needs no such leave.
+        """
+        from acpgen.server import Endpoint, Refused
+
+        dialer = self._dialer_for(self._target, inherit_env=bool(self._inherit_env))
+        is_elsewhere = dialer.launch is not None or isinstance(self._target, str | Transport)
+        callers: list[str | None] = []
+
+        async def serve(transport: Transport, request: "server.Request") -> None:
+            if not callers:
+                callers.append(request.caller)
+            if is_elsewhere and not share_sessions and request.caller not in callers:
+                log.warning("refused a second caller, who could open the first one's sessions; see share_sessions")
+                raise Refused(403, "this proxy's agent serves another caller")
+            await self._serve_request(transport, request)
+
         return Endpoint(
-            handler=self._serve_request,
+            handler=serve,
             authenticate=authenticate,
             allow_unauthenticated=allow_unauthenticated,
             allowed_origins=allowed_origins,

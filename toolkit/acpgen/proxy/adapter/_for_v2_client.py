@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 import anyio
@@ -27,9 +28,19 @@ from acpgen.rpc.handler import Route
 from acpgen.rpc.incoming import after_response
 from acpgen.rpc.method import Method, Request
 from acpgen.rpc.selectors import plant, select
+from acpgen.transports.http_wire import remember
 
 _UPDATE = v2.methods.SESSION_UPDATE
+_MOST_KEYS = 1024
 _FORK: Request[Any, Any] = Request(SESSION_FORK, v2.ResumeSessionRequest, v2.NewSessionResponse)
+
+
+class _KeyedPrompt:
+    """A prompt with an idempotency key. A v1 agent knows no keys, so a retry is answered here."""
+
+    def __init__(self, digest: bytes, message_id: str) -> None:
+        self.digest, self.message_id = digest, message_id
+        self.ending: dict[str, Any] | None = None
 
 
 class _Session:
@@ -40,6 +51,8 @@ class _Session:
         self.waiting: list[object] = []
         """A place for each prompt that waits for the running turn to end, as v1 needs."""
         self.asking = 0
+        self.keyed: dict[str, _KeyedPrompt] = {}
+        self.running: _KeyedPrompt | None = None
 
 
 class _Handler(v2.Agent):
@@ -165,21 +178,35 @@ class ForV2Client(Translator):
     async def _prompt(self, params: v2.PromptRequest) -> v2.PromptResponse:
         if (session := self._sessions.get(params.session_id)) is None:
             raise RpcError(Code.NOT_FOUND, "Unknown session", {"sessionId": params.session_id})
+        key = getattr(params, "idempotency_key", None)
+        digest = sha256(codec.encode(params.prompt)).digest() if key else b""
         session.waiting.append(place := object())
         try:
             while place in session.waiting and (session.in_turn or session.waiting[0] is not place):
+                if key in session.keyed:
+                    break
                 await self._changed.wait()
             if place not in session.waiting:
                 raise RpcError(Code.CANCELLED, "Request cancelled")
         finally:
             session.waiting = [each for each in session.waiting if each is not place]
             self._changed.notify_all()
+        if key and (earlier := session.keyed.get(key)):
+            if earlier.digest != digest:
+                raise RpcError(Code.INVALID_PARAMS, "this idempotency key was used with another prompt")
+            meta = earlier.ending and {"acpgen/ending": earlier.ending}
+            return v2.PromptResponse(message_id=earlier.message_id, meta=meta)
+        if key:
+            params.idempotency_key = None
         known = [block for block in params.prompt if not isinstance(block, v2.OtherContentBlock)]
         if 0 < len(known) < len(params.prompt):
             self._context.left_out("a prompt's block of an unknown kind")
             params.prompt = known
         accepted, run_turn = self.link.accept_prompt(params)
-        session.in_turn = True
+        session.in_turn, session.running = True, None
+        if key:
+            session.running = _KeyedPrompt(digest, accepted.message_id)
+            remember(session.keyed, key, session.running, _MOST_KEYS)
         after_response(self._run_turn, params.session_id, session, run_turn)
         return accepted
 
@@ -226,7 +253,11 @@ class ForV2Client(Translator):
         return connection.drain() if connection.outbox.overfull else None
 
     def _needs_patches(self, session_id: str, update: v2.SessionUpdate) -> bool:
-        if isinstance(update, v2.SubagentUpdate):
+        """Note what the update says of its session, and tell whether it has diffs."""
+        if isinstance(update, v2.IdleStateUpdate):
+            if update.stop_reason and (session := self._sessions.get(session_id)) and session.running:
+                session.running.ending = {"stopReason": update.stop_reason, "error": update.error}
+        elif isinstance(update, v2.SubagentUpdate):
             self._children.add(update.session_id)
         elif isinstance(update, v2.SessionInfoUpdate) and update.title is not v2.UNSET and session_id in self._sessions:
             self._sessions[session_id].title = update.title
@@ -270,7 +301,7 @@ class ForV2Client(Translator):
                 self._post(v2.UpdateSessionNotification(session_id=session_id, update=v2.RunningStateUpdate()))
 
 
-_LOOKED_AT = (v2.ToolCallUpdate, v2.SubagentUpdate, v2.SessionInfoUpdate)
+_LOOKED_AT = (v2.ToolCallUpdate, v2.IdleStateUpdate, v2.SubagentUpdate, v2.SessionInfoUpdate)
 _NOT_HISTORY = (v2.AvailableCommandsUpdate, v2.ConfigOptionUpdate, v2.SessionInfoUpdate, v2.UsageUpdate)
 
 

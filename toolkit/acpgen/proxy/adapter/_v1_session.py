@@ -14,12 +14,13 @@ from zlib import crc32
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from acpgen import v2
+from acpgen import v1, v2
 from acpgen._shared.content import FINAL
 from acpgen._shared.tool_content import CONTINUES
 from acpgen._shared.update_writer import WHOLE_MESSAGES, Notifications, UpdateWriter
 from acpgen._shared.v1_adapter.agent_session import new_message_id
 from acpgen._shared.v1_adapter.client_updates import V1Context
+from acpgen._shared.values import listed_values
 from acpgen.conversions import CannotExpress, Context
 from acpgen.proxy._diffs import as_v1_diff, split_diffs
 from acpgen.rpc.errors import CapabilityError
@@ -27,6 +28,7 @@ from acpgen.rpc.limits import MIB
 from acpgen.transports.http_wire import remember
 
 _CHUNK_OF: dict[type, Any] = {whole: chunk for chunk, whole in WHOLE_MESSAGES.items()}
+_STOP_REASONS = (*listed_values(v1.StopReason), "error")
 _MOST_OUTPUT = MIB
 """How many characters are kept of the end of a terminal's output."""
 _MOST_TERMINALS, _MOST_MESSAGES = 64, 1024
@@ -133,6 +135,11 @@ class SessionForV1:
             case v2.ToolCallContentChunk():
                 items = self._follow(update.tool_call_id, split_diffs([update.content]))
                 return [replace(update, content=item) for item in self.shown(items)]
+            case v2.IdleStateUpdate(stop_reason=str(reason)) if reason not in _STOP_REASONS:
+                self._context.left_out(f"the stop reason {reason[:40]!r} (it is in the result's _meta)")
+                meta = {**(update.meta or {}), "acpgen/stopReason": reason}
+                usage = {key: value for key, value in update.extra.items() if key == "usage"}
+                return [v2.IdleStateUpdate(stop_reason="end_turn", meta=meta, extra=usage)]
             case v2.TerminalUpdate():
                 return self._terminal_update(update)
             case v2.TerminalOutputChunk():
