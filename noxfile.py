@@ -121,7 +121,7 @@ def agents(session: nox.Session) -> None:
 @nox.session
 def programs(session: nox.Session) -> None:
     """Run users' programs under asyncio.run, uvloop, eager tasks, uvicorn, pytest-asyncio and Jupyter."""
-    install(session, "all", "test", "hosts")
+    install(session, ",".join(CORE_EXTRAS), "test", "hosts")
     pytest(session, "-m", "programs", "tests/programs", "tests/proxy")
 
 
