@@ -1,4 +1,4 @@
-"""An MCP server made with the `mcp` package. It serves stdio, or with an argument `http` or `sse` on a free port."""
+"""An MCP server made with the `mcp` package. It serves stdio, or with the arguments `http` or `sse` and a port."""
 
 import os
 import socket
@@ -43,10 +43,10 @@ def die() -> None:
     os._exit(3)
 
 
-if sys.argv[1:] in (["http"], ["sse"]):
+if sys.argv[1:]:
     import uvicorn
 
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = socket.create_server(("127.0.0.1", int(sys.argv[2])))
     print(listener.getsockname()[1], flush=True)
     app = server.streamable_http_app() if sys.argv[1] == "http" else server.sse_app()
     uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listener])

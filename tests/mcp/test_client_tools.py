@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -269,6 +269,18 @@ async def test_the_port_needs_its_own_secret_which_is_never_logged(caplog):
         assert await status(secret) == 200
     assert "session/new" in caplog.text
     assert secret.split()[1] not in caplog.text
+
+
+async def test_connections_past_the_limit_wait_for_room():
+    agent = tool_agent(["http"])
+    async with connect(agent) as client, AsyncExitStack() as stack:
+        port = urlsplit((await declared(agent, await client.new_session(tools=[add]))).url).port
+        *idle, last = [await stack.enter_async_context(await anyio.connect_tcp("127.0.0.1", port)) for _ in range(129)]
+        await last.send(b"GET /mcp HTTP/1.1\r\nHost: here\r\n\r\n")
+        with pytest.raises(TimeoutError), anyio.fail_after(0.3):
+            await last.receive()
+        await idle[0].aclose()
+        assert (await last.receive()).startswith(b"HTTP/1.1 401")
 
 
 async def test_the_port_closes_with_its_session_its_replacement_or_the_connection():

@@ -7,8 +7,9 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import urlsplit
 
 import anyio
 import pytest
@@ -17,9 +18,11 @@ from hypothesis import strategies as st
 
 from acpgen import v1, v2
 from acpgen.client import connect
+from acpgen.proxy import Proxy
 from acpgen.rpc import Limits, MissingExtraError, RemoteError
 from acpgen.server import listen
 from acpgen.transports import spawn
+from tests.cli.commands import listening
 from tests.mcp.support import (
     HERE,
     SECRET,
@@ -43,8 +46,8 @@ def protocol(request):
 
 
 @contextmanager
-def web_server(kind):
-    with subprocess.Popen([sys.executable, HERE / "server.py", kind], stdout=subprocess.PIPE) as process:
+def web_server(kind, port=0):
+    with subprocess.Popen([sys.executable, HERE / "server.py", kind, str(port)], stdout=subprocess.PIPE) as process:
         try:
             yield f"http://127.0.0.1:{int(process.stdout.readline())}/{'mcp' if kind == 'http' else 'sse'}"
         finally:
@@ -84,7 +87,9 @@ async def test_a_stdio_server_runs_in_the_session_s_folder_with_only_safe_variab
 
 
 @pytest.mark.parametrize(("kind", "protocol"), [("http", 2), ("sse", 1)])
-async def test_a_web_server_gets_its_headers_and_its_death_is_reported(kind, protocol, monkeypatch):
+async def test_a_web_server_gets_its_headers_and_is_reported_when_it_dies_and_used_when_it_returns(
+    kind, protocol, monkeypatch
+):
     notices = Notices()
     with web_server(kind) as url, socket.socket() as dead_proxy:
         dead_proxy.bind(("127.0.0.1", 0))
@@ -96,6 +101,9 @@ async def test_a_web_server_gets_its_headers_and_its_death_is_reported(kind, pro
             assert (await ask(session, "web__die")).startswith("error: ")
             assert (await ask(session, "web__add", a=1, b=1)).startswith("error: ")
             await until(lambda: notices)
+            with web_server(kind, urlsplit(url).port):
+                assert await ask(session, "web__add", a=1, b=1) == "2"
+                await session.close()
     assert [notice.split(":")[0] for notice in notices] == ["The MCP server web has stopped"]
 
 
@@ -156,6 +164,44 @@ class Refusing(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class Forgetful(Refusing):
+    """A server of the 2025 protocol, whose sessions each last for one call."""
+
+    def do_POST(self):
+        message, sessions = json.loads(self.rfile.read(int(self.headers["content-length"]))), self.server.sessions
+        method, session = message["method"], self.headers.get("mcp-session-id")
+        if method == "initialize":
+            sessions[session := str(len(sessions))] = "open"
+        if sessions.get(session) != "open":
+            return self.send_error(404 if session else 400)
+        if method == "tools/call":
+            sessions[session] = "forgotten"
+        result = {
+            "protocolVersion": "2025-06-18",
+            "serverInfo": {"name": "forgetful", "version": "1"},
+            "capabilities": {"tools": {}},
+            "tools": [{"name": "which", "inputSchema": {"type": "object"}}],
+            "content": [{"type": "text", "text": session}],
+        }
+        self.send_response(200 if "id" in message else 202)
+        self.send_header("mcp-session-id", session)
+        self.send_header("content-type", "application/json")
+        self.end_headers()
+        return self.wfile.write(json.dumps({"jsonrpc": "2.0", "id": message.get("id"), "result": result}).encode())
+
+
+async def test_a_call_to_a_server_that_has_forgotten_its_session_runs_once_in_a_new_one():
+    notices = Notices()
+    with HTTPServer(("127.0.0.1", 0), Forgetful) as server:
+        server.sessions = {}
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        async with connect(tool_agent(), on_update=notices) as client:
+            session = await client.new_session(mcp_servers=[at("http", f"http://127.0.0.1:{server.server_port}")])
+            assert [await ask(session, "web__which") for _ in range(3)] == ["0", "1", "2"]
+        server.shutdown()
+    assert notices == []
 
 
 async def test_each_failure_is_reported_with_its_cause_and_no_credential(tmp_path, caplog):
@@ -244,6 +290,24 @@ async def test_a_remote_client_s_servers_are_left_out_by_default(scheme, protoco
             internal.accept()
     assert pids_in(tmp_path) == []
     assert ["for remote clients" in notice for notice in notices] == [True, True]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("front", ["serve", "serve and adapt", "proxy", "proxy in this process"])
+async def test_a_client_is_remote_also_behind_serve_or_a_proxy(front, anyio_backend, pytestconfig):
+    program = f"import sys; sys.path.append({str(pytestconfig.rootpath)!r}); "
+    command = [sys.executable, "-c", program + "from tests.mcp.support import tool_agent; tool_agent().run()"]
+    notices = Notices()
+    async with AsyncExitStack() as stack:
+        if front.startswith("serve"):
+            adapt = [sys.executable, "-m", "acpgen.cli", "adapt", "--"] if "adapt" in front else []
+            url = f"ws://{stack.enter_context(listening('serve', '--no-token', '--', *adapt, *command)).address}"
+        else:
+            proxy = Proxy(command if front == "proxy" else tool_agent())
+            url = (await stack.enter_async_context(listen(proxy.asgi()))).ws_url
+        async with connect(url, on_update=notices) as client:
+            assert await names(await client.new_session(mcp_servers=[plain()])) == []
+    assert "for remote clients" in notices[0]
 
 
 @pytest.mark.parametrize("is_async", [False, True])

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 
     from acpgen.rpc.method import Bindings
 
+REMOTE_CLIENT = "ACPGEN_REMOTE_CLIENT"
+"""An environment variable. It tells an agent on stdio that it is being served to a client on another machine."""
+
 
 class Inbox(ABC):
     """Where a transport puts the messages that it receives."""

@@ -35,6 +35,8 @@ class Ending(IntEnum):
 class Link(Transport):
     """The endpoint's end of a connection: a transport for its handler, watched over by the endpoint's timeouts."""
 
+    remote = True
+
     def __init__(self, connection_id: str, request: Request, limits: Limits) -> None:
         self.id = connection_id
         self.request = request

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import anyio
 
 from acpgen.rpc.errors import ProcessError
+from acpgen.rpc.transport import REMOTE_CLIENT
 
 if sys.platform == "win32":
     from acpgen.transports.windows import JobProcess as Process
@@ -52,7 +53,7 @@ def child_environment(
     Without `proxy_passwords`, the address of an inherited proxy has no user or password.
     """
     given = {name.upper() if WINDOWS else name: value for name, value in (extra or {}).items()}
-    safe = _SAFE_WINDOWS if WINDOWS else _SAFE_POSIX
+    safe = (REMOTE_CLIENT, *(_SAFE_WINDOWS if WINDOWS else _SAFE_POSIX))
     # An inherited https_proxy would override a given HTTPS_PROXY.
     network = _NETWORK - {name.upper() for name in given}
     inherited = {name: os.environ[name] for name in os.environ if inherit or name in safe or name.upper() in network}

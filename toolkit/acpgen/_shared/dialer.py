@@ -13,7 +13,7 @@ from acpgen.rpc.agent import AgentSource, serve
 from acpgen.rpc.backend import current_backend
 from acpgen.rpc.errors import ConnectionClosed, LimitError, UsageError
 from acpgen.rpc.limits import Limits
-from acpgen.rpc.transport import Transport
+from acpgen.rpc.transport import REMOTE_CLIENT, Transport
 
 Target = StrPath | Sequence[StrPath] | Transport | AgentSource | Sequence[AgentSource]
 
@@ -45,14 +45,18 @@ class Dialer:
 
 
 class _InProcess(Dialer):
-    def __init__(self, agents: Sequence[Any], limits: Limits | None, strict: bool, caller: str | None) -> None:
+    def __init__(
+        self, agents: Sequence[Any], limits: Limits | None, strict: bool, caller: str | None, remote_client: bool
+    ) -> None:
         self.launch, self.remote = None, False
         self._agents, self._limits, self._strict, self._caller = agents, limits, strict, caller
+        self._remote_client = remote_client
         self._serving: list[anyio.Event] = []
         self._error: Exception | None = None
 
     def dial(self) -> Transport:
         ours, theirs = transports.memory_pair()
+        theirs.remote = self._remote_client
         self._serving.append(ended := anyio.Event())
 
         async def host() -> None:
@@ -88,8 +92,9 @@ def dialer_for(
     limits: Limits | None,
     strict: bool,
     caller: str | None = None,
+    remote_client: bool = False,
 ) -> Dialer:
-    """`caller` is whom an agent in this process takes the client for."""
+    """`caller` is whom an agent in this process takes the client for, and `remote_client` is its `peer.remote`."""
     is_url = isinstance(target, str) and target.lower().startswith(("http://", "https://", "ws://", "wss://"))
     argv = None if is_url else _words(target)
     if ((token or headers) and not is_url) or (argv is None and (cwd or env or inherit_env or stderr)):
@@ -97,6 +102,7 @@ def dialer_for(
     if argv is not None:
         from acpgen.transports.launch import child_environment
 
+        env = {**(env or {}), REMOTE_CLIENT: "1"} if remote_client else env
         folder = None if cwd is None else os.path.abspath(cwd)
         launch = Launch(argv, child_environment(env, inherit=inherit_env), folder)
         return Dialer(transports.spawn(*argv, cwd=folder, env=env, inherit_env=inherit_env, stderr=stderr), launch)
@@ -104,7 +110,7 @@ def dialer_for(
         return Dialer(transports.remote(target, token=token, headers=headers), remote=True)
     if isinstance(target, Transport):
         return Dialer(target, remote=target.remote)
-    return _InProcess(target if isinstance(target, Sequence) else [target], limits, strict, caller)
+    return _InProcess(target if isinstance(target, Sequence) else [target], limits, strict, caller, remote_client)
 
 
 def _words(target: Target) -> list[str] | None:

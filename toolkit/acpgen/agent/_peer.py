@@ -1,5 +1,6 @@
 """The client of one connection."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
@@ -15,6 +16,7 @@ from acpgen.agent._declared import Declared
 from acpgen.rpc import codec
 from acpgen.rpc.errors import ConnectionClosed, UsageError
 from acpgen.rpc.incoming import request_id
+from acpgen.rpc.transport import REMOTE_CLIENT
 
 if TYPE_CHECKING:
     from acpgen._shared.v1_adapter.client_link import ClientStubs
@@ -134,8 +136,8 @@ class Peer(Asker):
 
     @property
     def remote(self) -> bool:
-        """Whether the client is reached over HTTP or WebSocket, and so is not the user of this machine."""
-        return bool(self.headers) or self.connection.transport.remote
+        """Whether the client is reached over HTTP or WebSocket, directly or through `acpgen serve` or a proxy."""
+        return bool(self.headers or self.connection.transport.remote or os.environ.get(REMOTE_CLIENT))
 
     @property
     def request(self) -> RequestInfo:

@@ -18,7 +18,7 @@ from acpgen.cli.options import LAUNCHER, F, log_to_stderr
 from acpgen.rpc.errors import ConnectionClosed, LimitError, ProcessError, printable
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log
-from acpgen.rpc.transport import Transport
+from acpgen.rpc.transport import REMOTE_CLIENT, Transport
 from acpgen.server import ConnectionHandler, Endpoint, Request, bearer
 from acpgen.transports import spawn
 from acpgen.transports.relay import relay
@@ -112,7 +112,7 @@ def _forwarder(argv: Sequence[str], env: Mapping[str, str], limits: Limits) -> C
         def show(line: str) -> None:
             click.echo(f"[{child.pid}] {printable(line)}", err=True)
 
-        child = spawn(*argv, env=env, stderr=show)
+        child = spawn(*argv, env={**env, REMOTE_CLIENT: "1"}, stderr=show)
         client.bindings = bindings
         try:
             await relay(client, child, limits, farewell="the server is shutting down")

@@ -62,13 +62,11 @@ async def connect_servers(
         return
     with needs_extra("mcp"):
         await import_in_thread("acpgen.mcp._server")
-    from acpgen.mcp._server import ServerConnection
+    from acpgen.mcp._server import Server
 
-    servers = [ServerConnection(session, config, timeout) for config in configs]
     with ungrouped():
         async with anyio.create_task_group() as tasks:
-            for server in servers:
-                tasks.start_soon(server.run)
+            servers = [Server(session, config, timeout, tasks) for config in configs]
             try:
                 tools: dict[str, McpTool] = {}
                 for server in servers:

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import anyio
 import httpx2
+from anyio.abc import TaskGroup
 from mcp import Client, MCPError
+from mcp.shared.exceptions import SessionNotFoundError
 from mcp.types import CONNECTION_CLOSED, CallToolResult, TextContent, Tool
 
 from acpgen.agent import Session
@@ -20,42 +23,76 @@ _MOST_TOOLS = 10_000
 _CLOSE_TIMEOUT = 2.0
 
 
-class ServerConnection:
-    """`run` holds it in a task of its own, so that a failure ends nothing else."""
+class Server:
+    """One of a session's servers. One on the network is connected to again when a call finds it lost."""
 
-    def __init__(self, session: Session[Any, Any], config: ServerConfig, timeout: float) -> None:
+    def __init__(self, session: Session[Any, Any], config: ServerConfig, timeout: float, tasks: TaskGroup) -> None:
         self.name = config.name
-        self._session = session
-        self._timeout = timeout
-        self._transport = ServerTransport(session, config)
-        self._client: Client | None = None
-        self._tools: list[Tool] = []
-        self._settled = anyio.Event()
-        self._scope = anyio.CancelScope()
-        self._closing = False
+        self._new_connection = partial(_Connection, session, config, timeout)
+        self._reconnects = config.kind in ("http", "sse")
+        self._tasks = tasks
+        self._connection = self._connect(first=True)
+
+    def _connect(self, *, first: bool) -> "_Connection":
+        connection = self._new_connection(first=first)
+        self._tasks.start_soon(connection.run)
+        return connection
 
     async def listed(self) -> Sequence[Tool]:
         """The server's tools once it has started, or none once it has failed to."""
-        await self._settled.wait()
-        return self._tools
+        await self._connection.settled.wait()
+        return self._connection.tools
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
+    async def call(self, tool: str, arguments: dict[str, Any], *, may_repeat: bool = True) -> CallToolResult:
+        if self._reconnects and self._connection.lost:
+            self._connection = self._connect(first=False)
+        connection = self._connection
+        await connection.settled.wait()
         text = f"The MCP server {self.name} has stopped."
-        if self._client is not None:
+        if connection.client is not None:
             try:
-                return await self._client.call_tool(tool, arguments)
+                return await connection.client.call_tool(tool, arguments)
             except Exception as error:
+                # A server forgets a session that has long been idle, or when it restarts. The tool has not run.
+                if isinstance(error, SessionNotFoundError) and may_repeat:
+                    connection.close()
+                    return await self.call(tool, arguments, may_repeat=False)
                 if isinstance(error, MCPError) and error.code != CONNECTION_CLOSED:
                     text = masked_text(error.message)
                 else:
-                    text = f"The call to the MCP server {self.name} failed. {self._explain(error)}"
+                    text = f"The call to the MCP server {self.name} failed. {connection.explain(error)}"
         return CallToolResult(content=[TextContent(text=text)], is_error=True)
+
+    def close(self) -> None:
+        self._reconnects = False
+        self._connection.close()
+
+
+class _Connection:
+    """`run` holds it in a task of its own, so that a failure ends nothing else."""
+
+    def __init__(self, session: Session[Any, Any], config: ServerConfig, timeout: float, *, first: bool) -> None:
+        self.name = config.name
+        self.client: Client | None = None
+        self.tools: list[Tool] = []
+        self.settled = anyio.Event()
+        """Set once it has started, or failed to."""
+        self._session = session
+        self._timeout = timeout
+        self._first = first
+        self._transport = ServerTransport(session, config)
+        self._scope = anyio.CancelScope()
+        self._closing = False
+
+    @property
+    def lost(self) -> bool:
+        return self._transport.ended.is_set()
 
     def close(self) -> None:
         """Begin to close. A server that has started gets a moment to hear of it."""
         self._closing = True
         self._transport.ended.set()
-        self._scope.deadline = anyio.current_time() + (_CLOSE_TIMEOUT if self._client else 0)
+        self._scope.deadline = anyio.current_time() + (_CLOSE_TIMEOUT if self.client else 0)
 
     async def run(self) -> None:
         failure: BaseException | None = None
@@ -66,29 +103,31 @@ class ServerConnection:
                 await self._serve()
         except Exception as error:
             failure = error
-        self._client = None
-        if not self._closing:
-            if not self._settled.is_set() and self._scope.cancel_called:
+        self.client = None
+        self._transport.ended.set()
+        # The user has been told already of a server that still cannot be reached.
+        if not self._closing and (self._first or self.settled.is_set()):
+            if not self.settled.is_set() and self._scope.cancel_called:
                 reason = f"It was not ready within {self._timeout:g} seconds."
             else:
-                reason = self._explain(failure)
-            what = "has stopped" if self._settled.is_set() else "did not start"
+                reason = self.explain(failure)
+            what = "has stopped" if self.settled.is_set() else "did not start"
             self._session.warn(f"The MCP server {self.name} {what}", reason)
-        self._settled.set()
+        self.settled.set()
 
     async def _serve(self) -> None:
         # A server over SSE predates the handshake that the other mode tries first.
         mode = "legacy" if self._transport.kind == "sse" else "auto"
         async with Client(self._transport.open(), mode=mode, cache=None) as client:
-            self._tools = await _all_tools(client)
+            self.tools = await _all_tools(client)
             if not self._closing:
                 self._scope.deadline = math.inf
-            self._client = client
-            self._settled.set()
+            self.client = client
+            self.settled.set()
             await self._transport.ended.wait()
-            self._client = None
+            self.client = None
 
-    def _explain(self, error: BaseException | None) -> str:
+    def explain(self, error: BaseException | None) -> str:
         """Only in our own words, since a server's messages and those of libraries can repeat a credential."""
         error = self._transport.failure or (error and lone(error))
         while isinstance(error, BaseExceptionGroup):

@@ -190,7 +190,7 @@ class Proxy:
             log.warning("a connection ended: %s", error.summary if isinstance(error, ProcessError) else error)
 
     async def _serve(self, transport: Transport, *, caller: str | None, is_main: bool) -> None:
-        dialer_for = partial(self._dialer_for, self._next_target(), caller=caller)
+        dialer_for = partial(self._dialer_for, self._next_target(), caller=caller, remote_client=transport.remote)
         dialer = dialer_for(inherit_env=bool(self._inherit_env))
         if is_main and self._inherit_env is None and dialer.launch is not None:
             dialer = dialer_for(inherit_env=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 import anyio
 import h11
-from anyio.abc import SocketAttribute, SocketStream
+from anyio.abc import SocketAttribute, SocketStream, TaskGroup
 from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
@@ -25,6 +25,8 @@ Message = MutableMapping[str, Any]
 
 _HEAD_TIMEOUT = 10.0
 """How long a stranger can hold a connection."""
+_MOST_CONNECTIONS = 128
+"""More wait to be accepted, so that strangers cannot use up the program's file descriptors."""
 _GONE = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, h11.RemoteProtocolError, OSError)
 
 
@@ -40,10 +42,23 @@ async def serving(name: str, server: Server[Any], limits: Limits) -> AsyncIterat
         await anyio.create_tcp_listener(local_host="127.0.0.1") as listener,
         anyio.create_task_group() as tasks,
     ):
-        tasks.start_soon(listener.serve, partial(_serve_one, manager.handle_request, authorization.encode()))
+        serve_one = partial(_serve_one, manager.handle_request, authorization.encode())
+        tasks.start_soon(_accept, listener.listeners[0], serve_one, tasks)
         url = f"http://127.0.0.1:{listener.extra(SocketAttribute.local_port)}/mcp"
         yield v2.McpServerHttp(name=name, url=url, headers=[v2.HttpHeader(name="Authorization", value=authorization)])
         tasks.cancel_scope.cancel()
+
+
+async def _accept(listener: Any, serve_one: Callable[[SocketStream], Awaitable[None]], tasks: TaskGroup) -> None:
+    room = anyio.Semaphore(_MOST_CONNECTIONS)
+
+    async def serve(stream: SocketStream) -> None:
+        await serve_one(stream)
+        room.release()
+
+    while True:
+        await room.acquire()
+        tasks.start_soon(serve, await listener.accept())
 
 
 async def _serve_one(app: Callable[..., Awaitable[None]], authorization: bytes, stream: SocketStream) -> None:
