@@ -50,6 +50,20 @@ async def test_a_session_that_closes_in_an_outage_is_saved_after_it(closed_by, r
         assert said(await later.turn("Was the state kept?")) == "yes"
 
 
+async def test_a_session_that_is_saved_late_does_not_count_as_open():
+    async def reply(turn):
+        store.down, turn.session.state["text"] = True, "x" * 100
+
+    store = Unreliable(max_open_state_bytes=100)
+    async with talking(agent_of(reply, store=store), 2) as wire:
+        await wire.ending(await wire.begin("work"))
+        await wire.call("session/close", sessionId=wire.session)
+        store.down, store.saved = False, anyio.Event()
+        with anyio.fail_after(20):
+            await store.saved.wait()
+        assert "sessionId" in await wire.new()
+
+
 @pytest.mark.parametrize("limit", ["max_total_bytes", "max_total_open_state_bytes"])
 async def test_the_total_is_bounded_and_large_callers_are_refused_first(limit):
     store, kept = MemoryStore(**{limit: 1_000_000}), 0

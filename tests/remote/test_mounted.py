@@ -10,8 +10,8 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from acpgen.rpc import Limits
-from acpgen.server import Endpoint, bearer, django_websockets, fastapi_router, starlette_routes
-from tests.remote.support import INITIALIZE, Puppet
+from acpgen.server import Endpoint, bearer, django_websockets, fastapi_router, listen, starlette_routes
+from tests.remote.support import INITIALIZE, Bare, Puppet, http_client
 from tests.remote.test_access import in_process_statuses
 from tests.support import Plain
 
@@ -81,6 +81,22 @@ def test_a_route_that_skips_the_applications_dependencies_is_refused(routes, cap
     assert "fastapi_router" in caplog.text
 
 
+def test_plain_routes_that_skip_an_inner_applications_dependencies_are_refused():
+    inner = FastAPI(dependencies=[Depends(check)], routes=starlette_routes(Endpoint(Plain, allow_unauthenticated=True)))
+    assert in_process_statuses(Starlette(routes=[Mount("/api", inner)]), "/api/acp") == (403, 403)
+
+
+def test_middleware_may_refuse_a_handshake_after_the_endpoint_has_admitted_it():
+    app = with_router(Endpoint(Plain, allow_unauthenticated=True))
+
+    @app.middleware("http")
+    async def refuse_afterwards(request, call_next):
+        await call_next(request)
+        return Response(status_code=429)
+
+    assert in_process_statuses(app) == (429, 429)
+
+
 class Host:
     """An ASGI server that takes every write at once, as those for HTTP/2 do while the client reads nothing."""
 
@@ -93,9 +109,13 @@ class Host:
         raw = [(name.encode(), value.encode()) for name, value in (self.headers | headers).items()]
         scope = {"asgi": {"version": "3.0"}, "type": kind, "method": method, "http_version": self.http_version}
         incoming, written = list(incoming), []
+        self.incoming, self.arrived = incoming, anyio.Event()
 
         async def receive():
-            return incoming.pop(0) if incoming else await anyio.sleep_forever()
+            while not incoming:
+                self.arrived = anyio.Event()
+                await self.arrived.wait()
+            return incoming.pop(0)
 
         async def send(message):
             written.append(message)
@@ -157,6 +177,18 @@ async def test_a_websocket_on_http2_closes_before_its_server_buffers_too_much():
     async with hosted("2") as host:
         hello = {"type": "websocket.receive", "text": json.dumps(INITIALIZE)}
         written = await host.start("websocket", "GET", {"type": "websocket.connect"}, hello)
+        await host.flood(3)
+        host.incoming.append({"type": "websocket.receive", "text": json.dumps(NOTE)})
+        host.arrived.set()
+        await anyio.wait_all_tasks_blocked()
         await host.flood(5)
-        assert (notes(written), written[-1].get("code")) == (5, 1008)
+        assert (notes(written), written[-1].get("code")) == (3 + 5, 1008)
         assert "max_unconfirmed_bytes" in written[-1]["reason"]
+
+
+async def test_the_listener_needs_no_such_limit():
+    endpoint = Puppet(limits=Limits(max_unconfirmed_bytes=1, shutdown_timeout=0.2))
+    async with listen(endpoint) as listener, http_client(http1=False, http2=True) as http:
+        async with (await Bare(http, listener.url).open()).events() as events:
+            await endpoint.agent.send(NOTE)
+            assert await events.next() == NOTE
