@@ -188,7 +188,10 @@ async def test_a_websocket_on_http2_closes_before_its_server_buffers_too_much():
 
 async def test_the_listener_needs_no_such_limit():
     endpoint = Puppet(limits=Limits(max_unconfirmed_bytes=1, shutdown_timeout=0.2))
-    async with listen(endpoint) as listener, http_client(http1=False, http2=True) as http:
-        async with (await Bare(http, listener.url).open()).events() as events:
-            await endpoint.agent.send(NOTE)
-            assert await events.next() == NOTE
+    async with (
+        listen(endpoint) as listener,
+        http_client(http1=False, http2=True) as http,
+        (await Bare(http, listener.url).open()).events() as events,
+    ):
+        await endpoint.agent.send(NOTE)
+        assert await events.next() == NOTE
