@@ -52,15 +52,20 @@ async def adapt(
         ConnectionClosed: The agent could not be reached, or ended first. The client's open requests say why.
         VersionError: The agent does not speak `protocol`.
     """
+    cause: AcpError | None = None
     with ungrouped():
         async with anyio.create_task_group() as tasks:
             adapter = _Adapter(client, agent, limits or Limits(), tasks)
             try:
                 await adapter.run(protocol)
+            except AcpError as error:
+                cause = error  # Raised in here, it would come out in a group with any cancellation.
             finally:
                 with anyio.CancelScope(shield=True):
                     await adapter.close()
             tasks.cancel_scope.cancel()
+    if cause is not None:
+        raise cause
 
 
 class _Adapter:

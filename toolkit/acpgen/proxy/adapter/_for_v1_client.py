@@ -30,6 +30,7 @@ from acpgen.rpc import codec
 from acpgen.rpc.errors import CapabilityError, LimitError, RpcError
 from acpgen.rpc.gates import explain, take_out
 from acpgen.rpc.handler import Route
+from acpgen.rpc.incoming import IncomingRequest, handling
 from acpgen.rpc.log import log
 from acpgen.rpc.method import Gate, Method, Request
 
@@ -56,6 +57,7 @@ class ForV1Client(Translator):
         self.handler = V1Handler(self._attach)
         self.link = _Link(self, [route(each, partial(self._tell, each)) for each in CLIENT_METHODS])
         self._sessions: dict[str, SessionForV1] = {}
+        self._prompts: list[IncomingRequest] = []
         self._replays: dict[str, dict[str, SessionForV1]] = {}
         """By the id of a session that is being loaded, or of its child: all the sessions of that replay."""
 
@@ -132,6 +134,8 @@ class ForV1Client(Translator):
         self._client.forget(session_id)
 
     async def prompt(self, params: v2.PromptRequest, then: Callable[[Hook], None]) -> v2.PromptResponse:
+        if isinstance(request := handling.get(), IncomingRequest):
+            self._prompts = [*(each for each in self._prompts if not each.answered), request]
         with errors_passed_on():
             accepted: v2.PromptResponse = await self.link.call(v2.methods.SESSION_PROMPT, params)
         self._session(params.session_id)
@@ -139,11 +143,12 @@ class ForV1Client(Translator):
 
     async def fail_turns(self, error: RpcError) -> None:
         failed = v2.IdleStateUpdate(stop_reason="error", error=v2.Error(code=error.code, message=error.message))
-        for session_id in self._sessions:
-            if writer := self._client.open_writer(session_id):
-                self._post(writer.flush())
-                writer.turns.end(failed)
-        for _ in range(2):  # A prompt's handler needs one pass of the loop to wake up and answer.
+        # A prompt that the agent has just accepted may not be waiting for its ending yet, so this is repeated.
+        while not all(request.answered for request in self._prompts):
+            for session_id in self._sessions:
+                if writer := self._client.open_writer(session_id):
+                    self._post(writer.flush())
+                    writer.turns.end(failed)
             await anyio.lowlevel.checkpoint()
 
     # From the agent
