@@ -45,14 +45,14 @@ class Update(Struct, rename="camel"):
 
 
 class Sent(Struct, tag_field="jsonrpc", tag="2.0", omit_defaults=True):
-    id: int | None = None
+    id: int | str | None = None
     method: str | None = None
     params: Any = None
     result: Any = None
 
 
 class Received(Struct):
-    id: int | None = None
+    id: int | str | None = None
     method: str | None = None
     params: Raw = Raw()
     result: Raw = Raw()
