@@ -95,13 +95,14 @@ async def test_a_slow_patch_is_made_once(monkeypatch, saved_in, anyio_backend):
     journal = await journal_on(MemoryStore())
     edit = Edit("t", f"/{saved_in}/{anyio_backend}", "a\n" * 5000, "a\n" * 5000 + "b\n")
     if saved_in == 2:
-        await edit.diff()
+        await edit.make_patch()
     journal.add(edit)
     await journal.save()
     for _ in range(2):
         [replayed] = [update async for _, update in journal.read(2)]
         assert (replayed.patch is None) == (saved_in == 1)
-        assert (await replayed.diff()).patch.text.endswith(" a\n+b\n")
+        await replayed.make_patch()
+        assert replayed.diff().patch.text.endswith(" a\n+b\n")
     assert made == [1]
 
 
@@ -115,7 +116,7 @@ async def test_a_writer_that_outruns_the_store_is_told_to_wait():
 
 async def test_a_patch_does_not_count_toward_the_size_of_its_edit():
     journal, edit = await journal_on(None), Edit("t", "/a", None, "x" * 3 * MIB)
-    await edit.diff()
+    await edit.make_patch()
     assert len(journal.entry(edit).body) > 6 * MIB
 
 
@@ -123,7 +124,7 @@ async def test_only_recent_patches_are_remembered(monkeypatch, anyio_backend):
     made = []
     monkeypatch.setattr(patches, "git_patch", lambda path, *_: made.append(path[0]) or "x" * 5 * MIB)
     for name in "abba":
-        await Edit("t", name + anyio_backend, None, "\n" * 5000).diff()
+        await Edit("t", name + anyio_backend, None, "\n" * 5000).make_patch()
     assert made == ["a", "b", "a"]
 
 

@@ -122,7 +122,11 @@ def _one_of(values: Sequence[Any]) -> str:
 
 
 def _literal(values: Sequence[Any]) -> Reader:
+    texts = {known: known for known in values if type(known) is str}
+
     def read(value: Any) -> Any:
+        if type(value) is str and value in texts:
+            return texts[value]
         for known in values:
             if value == known and isinstance(value, bool) == isinstance(known, bool):
                 return known
@@ -253,6 +257,7 @@ class _Object:
     def _prepare(self) -> dict[str, tuple[str, Reader]]:
         self.rules, aliases = rules, _ = rules_of(self.cls)
         self.guarded = bool(rules.reserved or rules.implied or rules.forbidden or rules.conditions)
+        self.completes = bool(rules.fallbacks or rules.copies) and not self.strict
         self.open = issubclass(self.cls, OpenModel)
         hints = get_type_hints(self.cls, localns=aliases, include_extras=True)
         fields = _foreign.fields(layout(self.cls))
@@ -285,14 +290,14 @@ class _Object:
                 raise DecodeError(_one_of([constant]), (key,))
         if self.guarded:
             self._guard(value)
-        if (rules.fallbacks or rules.copies) and not self.strict:
+        if self.completes:
             value = self._completed(value)
         for key in self.required:
             if key not in value:
                 raise DecodeError("a required member is missing", (key,))
-        if rules.only_with:
-            idle = [key for key, (other, tags) in rules.only_with.items() if value.get(other) not in tags]
-            members = {key: member for key, member in members.items() if key not in idle}
+        for key, (other, tags) in rules.only_with.items():
+            if key in value and value.get(other) not in tags:
+                members = {name: member for name, member in members.items() if name != key}
         fields = {}
         for key, item in value.items():
             if member := members.get(key):

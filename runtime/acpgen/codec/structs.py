@@ -125,19 +125,25 @@ def wire_names(cls: type[Any]) -> dict[str, str]:
 def untagged(value: T) -> T:
     """Take the tag off a variant that stands where no union asks for one, so that it is not sent."""
     given: Any = value
-    if hasattr(given, "acp_shallow"):
+    if isinstance(value, GENERATED):
+        if bare := _without_tag(type(given)):
+            extra = {"extra": value.extra} if isinstance(value, OpenModel) else {}
+            given = bare(**{name: getattr(value, name) for name in layout(bare).__struct_fields__}, **extra)
+    elif hasattr(given, "acp_shallow"):
         given = untagged(given.acp_shallow())
     elif isinstance(value, list | tuple):
         given = [untagged(item) for item in given]
     elif isinstance(value, dict):
         given = {key: untagged(item) for key, item in given.items()}
-    elif isinstance(value, GENERATED) and layout(type(value)).__struct_config__.tag is not None:
-        bare: Any = next(base for base in type(value).__mro__ if layout(base).__struct_config__.tag is None)
-        if bare not in GENERATED:
-            extra = {"extra": value.extra} if isinstance(value, OpenModel) else {}
-            given = bare(**{name: getattr(value, name) for name in layout(bare).__struct_fields__}, **extra)
     result: T = given
     return result
+
+
+@cache
+def _without_tag(cls: Any) -> Any:
+    """The untagged class that a tagged variant extends, if there is one."""
+    bare = next(base for base in cls.__mro__ if layout(base).__struct_config__.tag is None)
+    return None if bare is cls or bare in GENERATED else bare
 
 
 def sibling(module: str, name: str) -> Any:

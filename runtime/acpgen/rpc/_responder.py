@@ -8,7 +8,7 @@ from typing import Any
 from acpgen.rpc import codec
 from acpgen.rpc.backend import Backend
 from acpgen.rpc.cancellation import Cancellable
-from acpgen.rpc.envelope import OPENERS, Envelope, ErrorObject, ErrorOut, ResultOut, Unreadable, body
+from acpgen.rpc.envelope import NULL_LENGTH, OPENERS, Envelope, ErrorObject, ErrorOut, ResultOut, Unreadable, body
 from acpgen.rpc.errors import (
     AcpError,
     Code,
@@ -64,7 +64,7 @@ class Responder:
         if route is None:
             return _ignore(message)
         try:
-            params = route.method.decode_params(body(message.params))
+            params = route.method.decode_params(raw if len(raw := message.params) > NULL_LENGTH else body(raw))
         except DecodeError as error:
             return self._on_undecodable(route.method, bytes(message.params), error)
         return route.handle(params)
@@ -77,6 +77,7 @@ class Responder:
         elif request.urgent:
             request.hooks = [partial(self.notify, message)]
         elif not request.answered:
+            responded = False
             try:
                 if Tracing.tracer is not None:
                     known = message.method in self._requests or message.method in OPENERS
@@ -86,13 +87,24 @@ class Responder:
                     result = self.checked_result(route.method, await route.handle(params), self._peer_gates)
                     self._answer(request, self.outbox.encode(ResultOut(request.id, result)))
                     del result  # It may be large, and the hooks may run for long.
+                    responded = True
+                    if (request.batch is not None or request.hooks) and not request.scope.cancel_called:
+                        await self._follow_up(request)
             except Exception as error:
-                self._answer_exception(request, error)
+                if responded:
+                    log_failure("an after-response hook", error)
+                else:
+                    self._answer_exception(request, error)
             finally:
                 if not request.answered:
                     self.answer_cancelled(request)
-        if request.batch is not None or request.hooks:
-            await self._follow_up(request)
+        # A block serves only until it fails or is cancelled, so what is left then gets a new one.
+        while (request.batch is not None or request.hooks) and not request.stopped:
+            try:
+                with Cancellable(self._backend, self._grace) as request.scope:
+                    await self._follow_up(request)
+            except Exception as error:
+                log_failure("a notification handler" if request.urgent else "an after-response hook", error)
 
     def _accept(self, message: Envelope, request: IncomingRequest) -> tuple[Route, Any]:
         route = (self.intercept and self.intercept(message)) or self._requests.get(message.method)
@@ -127,17 +139,12 @@ class Responder:
 
     async def _follow_up(self, request: IncomingRequest) -> None:
         # A request counts as running until its response is written, which slows a peer that does not read.
-        if request.batch is not None and not request.stopped:
-            with suppress(ConnectionClosed), Cancellable(self._backend, self._grace) as request.scope:
-                await self.outbox.wait(request.batch)
-        for hook in request.hooks or ():
-            if request.stopped:
-                return
-            try:
-                with Cancellable(self._backend, self._grace) as request.scope:
-                    await hook()
-            except Exception as error:
-                log_failure("a notification handler" if request.urgent else "an after-response hook", error)
+        if (batch := request.batch) is not None:
+            request.batch = None
+            with suppress(ConnectionClosed):
+                await self.outbox.wait(batch)
+        while request.hooks and not request.stopped:
+            await request.hooks.pop(0)()
 
     def answer_cancelled(self, request: IncomingRequest) -> None:
         message = request.message

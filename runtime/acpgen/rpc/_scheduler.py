@@ -65,27 +65,31 @@ class Scheduler(Inbox):
         if self._traffic.enabled:
             self._traffic.log("received", message)
         envelope: Envelope | Unreadable | None
+        if self._stopped:
+            return
         try:
             envelope = read_clean(message)
-            if not envelope.jsonrpc or (envelope.id is UNSET and envelope.method is UNSET):
-                envelope = read(message)
         except Exception:
+            envelope = None
+        if envelope is None or not envelope.jsonrpc or (envelope.method is UNSET and envelope.id is UNSET):
             envelope = read(message)
-        if envelope is None or self._stopped:
-            return
-        if isinstance(envelope, Unreadable):
-            self._refuse(envelope)
-        elif envelope.method is UNSET:
+            if not isinstance(envelope, Envelope):
+                if envelope is not None:
+                    self._refuse(envelope)
+                return
+        if envelope.method is UNSET:
             self._put_response(None if envelope.id is UNSET else envelope.id, envelope)
         elif envelope.id is not UNSET:
             if not self._traffic.enabled and self._traffic.refresh():
                 self._traffic.log("received", message)
             request = self._by_id[envelope.id] = IncomingRequest(envelope, len(message), envelope.id, self._received)
             self._put_request(request)
-        elif envelope.method in self.urgent:
-            self._put_urgent(envelope, len(message))
-        else:
-            self._put_notification(envelope, len(message))
+        elif envelope.method not in self.urgent or not self._put_urgent(envelope, len(message)):
+            if self._received == self._handled:
+                self._wake_handler()
+            self._notifications.append(IncomingNotification(envelope, len(message)))
+            self._received += 1
+            self._grow(len(message))
 
     def put_oversize(self, head: bytes, tail: bytes) -> None:
         reason = f"the message is larger than Limits.max_message_bytes ({self._limits.max_message_bytes})"
@@ -103,7 +107,8 @@ class Scheduler(Inbox):
         elif message.kind == "response":
             self._put_response(message.id, message)
 
-    def _put_urgent(self, message: Envelope, size: int) -> None:
+    def _put_urgent(self, message: Envelope, size: int) -> bool:
+        """False if the notification must queue like any other."""
         if message.method == CANCEL:
             self._cancel(message)
         elif len(self._running) < self._limits.max_requests * 2:
@@ -115,14 +120,8 @@ class Scheduler(Inbox):
                 self._grow(size)
                 self._put_request(IncomingRequest(message, size, after=self._received, urgent=True, answered=True))
         else:  # Tasks cost too much to give one to each message of a flood.
-            self._put_notification(message, size)
-
-    def _put_notification(self, envelope: Envelope, size: int) -> None:
-        if self._received == self._handled:
-            self._wake_handler()
-        self._notifications.append(IncomingNotification(envelope, size))
-        self._received += 1
-        self._grow(size)
+            return False
+        return True
 
     def _put_request(self, request: IncomingRequest) -> None:
         if self._inside_calls and self._handler_waits():
@@ -254,13 +253,14 @@ class Scheduler(Inbox):
     def _advance(self) -> None:
         while self._answered and self._answered[0].after <= self._handled:
             self._release(self._answered.pop(0))
-        self._admit()
+        if self._held or self.full:
+            self._admit()
 
     # Requests
 
     def _may_start(self, request: IncomingRequest) -> bool:
         in_turn = request.after <= self._handled or request.after <= self._waived
-        return in_turn and (request.urgent or not self._running or not self._at_capacity())
+        return in_turn and (not self._running or request.urgent or not self._at_capacity())
 
     def _at_capacity(self) -> bool:
         return len(self._running) >= self._limits.max_requests or self._running_bytes >= self._limits.max_request_bytes
@@ -351,7 +351,8 @@ class Scheduler(Inbox):
     async def _watch_for_stalls(self) -> None:
         outbox, limits = self._responder.outbox, self._limits
         stalled_since = anyio.current_time()
-        while self._held or self.full:
+        # It sleeps at least once, so that a run of requests that each wait a moment does not cost a task for each.
+        while self._watching:
             notification, request, written = self._current, next(iter(self._held), None), outbox.batches_written
             await anyio.sleep(min(limits.order_timeout, limits.stall_timeout))
             if notification is not None and notification is self._current:
@@ -363,7 +364,8 @@ class Scheduler(Inbox):
                 stalled_since = anyio.current_time()
             elif anyio.current_time() - stalled_since >= limits.stall_timeout:
                 self._give_up("the peer kept sending but stopped reading", "stall_timeout")
-        self._watching = self._stuck = False
+            self._watching = bool(self._held or self.full)
+        self._stuck = False
 
     def _give_up(self, what: str, limit: str) -> None:
         if not self._stopped:

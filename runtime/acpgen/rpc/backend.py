@@ -25,6 +25,8 @@ Work = Callable[[], Coroutine[Any, Any, None]]
 class Condition(ABC):
     """A condition variable with no lock. It wakes only those who wait at that moment, so wait in a loop."""
 
+    __slots__ = ()
+
     @abstractmethod
     def notify_all(self) -> None: ...
 
@@ -88,9 +90,12 @@ async def _log_errors(work: Work) -> None:
 
 
 class _AsyncioCondition(Condition):
+    __slots__ = ("_loop", "_prune_at", "_waiters")
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._waiters: list[asyncio.Future[None]] = []
+        self._prune_at = 8
 
     def notify_all(self) -> None:
         if waiters := self._waiters:
@@ -99,15 +104,12 @@ class _AsyncioCondition(Condition):
                     waiter.set_result(None)
             waiters.clear()
 
-    async def wait(self) -> None:
-        waiter = self._loop.create_future()
-        self._waiters.append(waiter)
-        try:
-            await waiter
-        except asyncio.CancelledError:
-            if waiter in self._waiters:
-                self._waiters.remove(waiter)
-            raise
+    def wait(self) -> Awaitable[object]:
+        if len(self._waiters) >= self._prune_at:  # Those who were cancelled must not pile up.
+            self._waiters = [waiter for waiter in self._waiters if not waiter.done()]
+            self._prune_at = 2 * len(self._waiters) + 8
+        self._waiters.append(waiter := self._loop.create_future())
+        return waiter
 
 
 _detached: set[WatchedTask] = set()

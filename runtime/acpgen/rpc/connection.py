@@ -26,8 +26,11 @@ from acpgen.rpc.outbox import Outbox
 from acpgen.rpc.tracing import Tracing
 from acpgen.rpc.transport import Transport
 
+_DEFAULT_LIMITS = Limits()
 _SLICE = 0.001
 """How long a task that sends without pause keeps the loop to itself."""
+_BULK = 1 << 15
+"""How many bytes `notify_in_bulk` gathers for one write. It is half of what a pipe usually holds."""
 
 
 class Connection:
@@ -43,7 +46,7 @@ class Connection:
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self.transport = transport
-        self.limits = limits = limits or Limits()
+        self.limits = limits = limits or _DEFAULT_LIMITS
         self.strict = strict
         """Whether every outgoing value is checked against its type."""
         self.caller = caller
@@ -90,13 +93,19 @@ class Connection:
                 self.outbox.withdraw(message)
                 raise
 
-    def post(self, method: Notification[P], params: P) -> bytes:
+    async def notify_in_bulk(self, method: Notification[P], params: P) -> None:
+        """Send one of a long run of notifications, which share their writes. Call `drain` after the last."""
+        self.post(method, params, at_once=False)
+        if self.outbox.queued_bytes > _BULK:
+            await self.drain()
+
+    def post(self, method: Notification[P], params: P, at_once: bool = True) -> bytes:
         """Queue a notification without waiting, and return its bytes. Call `drain` next, to keep the queue bounded."""
         variant = method.variant
         if (variant and type(getattr(params, variant, None))) not in self._allowed.get(method, ()):
             self._check_allowed(method, params)
         outbox = self.outbox
-        outbox.post(message := outbox.encode(NotificationOut(method.name, params)))
+        outbox.post(message := outbox.encode(NotificationOut(method.name, params)), at_once)
         return message
 
     async def drain(self) -> None:

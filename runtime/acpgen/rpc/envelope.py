@@ -14,6 +14,7 @@ RequestId = int | str | None
 CANCEL = "$/cancel_request"
 OPENERS = frozenset(["initialize", "proxy/initialize"])
 """Known before any version is, and so before any generated table."""
+NULL_LENGTH = len(b"null")
 _ABSENT = Raw()
 _MEMBERS = {"jsonrpc", "id", "method", "params", "result", "error"}
 
@@ -170,4 +171,4 @@ def refuse(head: bytes, tail: bytes, reason: str, code: Code = Code.INVALID_REQU
 
 def body(raw: Raw) -> Raw | bytes:
     """Params or a result, with absent and null read as an empty object."""
-    return raw if len(raw) > 4 or (raw and bytes(raw) != b"null") else b"{}"
+    return raw if len(raw) > NULL_LENGTH or (raw and bytes(raw) != b"null") else b"{}"

@@ -1,6 +1,7 @@
 """Capability gates, applied from the generated tables. What a side did not advertise, it does not support."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from acpgen.rpc import codec
@@ -33,14 +34,14 @@ class Gates:
             return ()
         if (closed := self._closed.get(method)) is None:
             gates = [gate for gate in method.gates if "$" in gate.needs or not self._has(gate)]
-            closed = self._closed[method] = [(gate, clue(gate.when) if gate.when else b"") for gate in gates]
+            closed = self._closed[method] = [*map(_with_clue, gates)]
             if refusing := [gate for gate in gates if gate.when is None and not self._has(gate)]:
                 self._refusing[method] = refusing[0]
         return closed
 
     def unmet(self, method: Method[Any], params: Any = None) -> Gate | None:
         """The gate that stops this message or, without params, the method as a whole."""
-        if not (closed := self.closed(method)):
+        if not (closed := self._closed.get(method) or self.closed(method)):
             return None
         if params is None:
             return self._refusing.get(method)
@@ -71,6 +72,12 @@ class Gates:
 
     def _has(self, gate: Gate, message: dict[str, Any] | None = None) -> bool:
         return bool(select(gate.needs, self._advertised, message))
+
+
+@cache
+def _with_clue(gate: Gate) -> tuple[Gate, bytes]:
+    """One pair serves every connection."""
+    return gate, clue(gate.when) if gate.when else b""
 
 
 def take_out(gate: Gate, wire: dict[str, Any]) -> list[tuple[str, Any]]:

@@ -59,12 +59,15 @@ class Outbox:
             )
         return message
 
-    def post(self, message: bytes) -> Batch | None:
-        """Send or queue a message. If a batch is returned, the sender should `wait` for it."""
+    def post(self, message: bytes, at_once: bool = True) -> Batch | None:
+        """Send or queue a message. If a batch is returned, the sender should `wait` for it.
+
+        Unless it goes `at_once`, it is left for the writer task, which writes all that has gathered in one go.
+        """
         if self.traffic.enabled:
             self.traffic.log("sent", message)
         if self.idle:
-            if self._try_send(message):
+            if at_once and self._try_send(message):
                 return None
             self.idle = False
             self._posted.notify_all()
@@ -94,6 +97,10 @@ class Outbox:
                 batch.size -= len(message)
                 return True
         return False
+
+    @property
+    def queued_bytes(self) -> int:
+        return self._next.size
 
     @property
     def failed(self) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from acpgen import v2
-from acpgen._shared.patches import git_patch_async, is_quick
+from acpgen._shared.patches import git_patch, git_patch_async, is_quick
 from acpgen.agent.store import Entry
 from acpgen.conversions import adopt
 from acpgen.rpc import codec
@@ -43,14 +43,18 @@ class Edit(msgspec.Struct, tag_field="sessionUpdate", tag="_acpgen/edit", omit_d
     new: str | None
     patch: str | None = None
 
-    async def diff(self) -> v2.Diff:
-        """The edit in v2's form. Its patch is made once, and is saved with the edit from then on."""
+    async def make_patch(self) -> None:
+        """The patch is made once, and is saved with the edit from then on."""
+        if self.patch is None and (old := self.old) != (new := self.new):
+            quick = is_quick(old, new)
+            self.patch = git_patch(self.path, old, new) if quick else await _slow_patches.get(self.path, old, new)
+
+    def diff(self) -> v2.Diff:
+        """The edit in v2's form, after `make_patch`."""
         old, new = self.old, self.new
         change = v2.AddDiffChange if old is None else v2.DeleteDiffChange if new is None else v2.ModifyDiffChange
         diff = v2.Diff(changes=[change(path=self.path, file_type="text")])
-        if old != new:
-            if self.patch is None:
-                self.patch = await (git_patch_async if is_quick(old, new) else _slow_patches.get)(self.path, old, new)
+        if self.patch is not None:
             diff.patch = v2.DiffPatch(format="git_patch", text=self.patch)
         return diff
 

@@ -7,7 +7,7 @@ from acpgen import v2
 from acpgen._shared.update_writer import UpdateWriter
 from acpgen.agent._entries import Edit, Update
 from acpgen.agent._journal import Journal
-from acpgen.agent._updates import edit_notifications, track
+from acpgen.agent._updates import notifications_of, track
 from acpgen.rpc.connection import Connection
 from acpgen.rpc.errors import CapabilityError, LimitError
 from acpgen.rpc.log import log
@@ -20,11 +20,10 @@ async def replay(
 
     async def send(writer: UpdateWriter, update: Update) -> None:
         try:
-            all_params = (
-                await edit_notifications(writer, update) if isinstance(update, Edit) else writer.notifications(update)
-            )
-            for params in all_params:
-                await connection.notify(writer.method, params)
+            if isinstance(update, Edit) and writer.takes_patches:
+                await update.make_patch()
+            for params in notifications_of(writer, update):
+                await connection.notify_in_bulk(writer.method, params)
         except (CapabilityError, LimitError) as error:
             log.warning("left an update out of a replay: %s", error)
 
@@ -52,4 +51,5 @@ async def replay(
             await send(parent, v2.SubagentUpdate(session_id=session_id, state=state, capabilities=None))
     for writer in writers.values():
         for params in writer.flush():
-            await connection.notify(writer.method, params)
+            await connection.notify_in_bulk(writer.method, params)
+    await connection.drain()

@@ -79,26 +79,22 @@ class Updates:
     async def send(self, update: Update, envelope: Extra = None) -> None:
         """Keep an update in the history and send it, at the pace of the client and the store."""
         if isinstance(update, Edit) and self.writer.takes_patches:
-            await update.diff()
+            await update.make_patch()
         if self.holds or self.journal.behind:
             await self.ready()
-        if isinstance(update, Edit):
-            await self._emit_edit(update)
-        else:
-            self.emit(update, envelope)
+        self.emit(update, envelope)
         await self.connection.drain()
 
-    def emit(self, update: v2.SessionUpdate, envelope: Extra = None) -> None:
+    def emit(self, update: Update, envelope: Extra = None) -> None:
         """Keep an update in the history and send it. One that cannot be sent is not kept."""
         entry, encoded = (None, None) if isinstance(update, _NOT_HISTORY) else self._entry(update)
-        notifications = self.writer.notifications(update, encoded)
+        notifications = notifications_of(self.writer, update, encoded)
         if envelope:
             notifications = [with_extra(params, envelope) for params in notifications]
-        if entry is None:
-            self.post(notifications)
-        else:
-            self._record(entry, notifications)
-            track(self.unfinished_calls, update)
+        if entry is not None and not self._closed:
+            self.journal.add(entry)
+        self.post(notifications)
+        track(self.unfinished_calls, update)
 
     def tell(self, update: v2.SessionUpdate, encoded: bytes | None = None) -> None:
         """Send an update that is no part of the history."""
@@ -128,20 +124,10 @@ class Updates:
             for params in notifications:
                 self.connection.post(self.writer.method, params)
 
-    async def _emit_edit(self, edit: Edit) -> None:
-        entry, _ = self._entry(edit)
-        self._record(entry, await edit_notifications(self.writer, edit))
-
     def _entry(self, update: Update) -> tuple[Entry, bytes | None]:
         """The update as the history keeps it, and its own JSON if that is the same."""
         entry = self.journal.entry(update)
         return entry, entry.body
-
-    def _record(self, entry: Entry, notifications: Sequence[Any]) -> None:
-        if self._closed:
-            raise UsageError("this session is closed")
-        self.journal.add(entry)
-        self.post(notifications)
 
     # Streamed text
 
@@ -244,8 +230,10 @@ class ReplayUpdates(Updates):
         super().__init__(connection, writer, Saver(connection, journal, durable=False), held=False)
 
 
-async def edit_notifications(writer: UpdateWriter, edit: Edit) -> Sequence[Any]:
-    """It waits only if the writer takes patches and the edit's is not made yet."""
+def notifications_of(writer: UpdateWriter, update: Update, encoded: bytes | None = None) -> Sequence[Any]:
+    """If the writer takes patches, an edit's must have been made."""
+    if not isinstance(update, Edit):
+        return writer.notifications(update, encoded)
     if not writer.takes_patches:
-        return writer.text_diff(edit.tool_call_id, edit.path, edit.old, edit.new)
-    return writer.notifications(v2.ToolCallContentChunk(tool_call_id=edit.tool_call_id, content=await edit.diff()))
+        return writer.text_diff(update.tool_call_id, update.path, update.old, update.new)
+    return writer.notifications(v2.ToolCallContentChunk(tool_call_id=update.tool_call_id, content=update.diff()))
