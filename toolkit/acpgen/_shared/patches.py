@@ -1,6 +1,6 @@
 """Git patches from old and new text, in the form that v2 asks for: absolute paths with no `a/` or `b/` prefix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from io import StringIO
 
 from acpgen._shared._line_matching import common_lines
@@ -68,13 +68,8 @@ def _body(old: str, new: str, first_line: int | None) -> str:
     """The hunks. Only the part between the texts' common start and common end is split into lines."""
     if old == new:
         return ""
-    shorter = min(len(old), len(new))
-    same_start = _longest(shorter, lambda low, high: old.startswith(new[low:high], low))
-    start = old.rfind("\n", 0, same_start) + 1
-    same_end = _longest(
-        shorter - start, lambda low, high: old.endswith(new[len(new) - high : len(new) - low], 0, len(old) - low)
-    )
-    end = old.find("\n", len(old) - same_end) + 1 or len(old)
+    start = old.rfind("\n", 0, _first_difference(old, new)) + 1
+    end = old.find("\n", _last_difference(old, new, start)) + 1 or len(old)
     before, after = _lines(old[start:end]), _lines(new[start : len(new) - len(old) + end])
 
     lead_start, trail_end = start, end
@@ -88,13 +83,29 @@ def _body(old: str, new: str, first_line: int | None) -> str:
     return "".join([part for hunk in _hunks(changes) for part in _render(hunk, before, after, skipped)])
 
 
-def _longest(most: int, same: Callable[[int, int], bool]) -> int:
-    """How many characters agree, by bisection. `same` compares those from its first number to its second."""
-    low, high = 0, most
+def _first_difference(old: str, new: str) -> int:
+    """The length of the texts' common start, by bisection."""
+    low, high = 0, min(len(old), len(new))
     while low < high:
         middle = (low + high + 1) // 2
-        low, high = (middle, high) if same(low, middle) else (low, middle - 1)
+        if old.startswith(new[low:middle], low):
+            low = middle
+        else:
+            high = middle - 1
     return low
+
+
+def _last_difference(old: str, new: str, start: int) -> int:
+    """Where in `old` the texts' common end begins, which is not before `start` in either."""
+    growth = len(new) - len(old)
+    low, high = start + max(0, -growth), len(old)
+    while low < high:
+        middle = (low + high) // 2
+        if new.startswith(old[middle:high], middle + growth):
+            high = middle
+        else:
+            low = middle + 1
+    return high
 
 
 def _lines(text: str) -> list[str]:

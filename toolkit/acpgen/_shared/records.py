@@ -7,6 +7,7 @@ from threading import RLock
 from typing import Any, ClassVar, Literal, Self
 
 from msgspec import UNSET
+from msgspec.structs import asdict
 
 from acpgen import v2
 from acpgen._shared.content import FINAL, is_plain_text, text_of
@@ -59,8 +60,8 @@ class Record(PlainJson):
     def patch(self, update: Any) -> None:
         """Take each member that the update sets. None clears one."""
         members = vars(self)
-        for name in update.__struct_fields__:
-            if (value := getattr(update, name)) is UNSET:
+        for name, value in asdict(update).items():
+            if value is UNSET:
                 continue
             if value is None or name in self._special:
                 self.put(name, value)
@@ -306,7 +307,7 @@ class ToolCall(Record):
 
     def snapshot(self) -> Self:
         copy = super().snapshot()
-        copy._terminals = {terminal.terminal_id: terminal.snapshot() for terminal in self.terminals}
+        copy._terminals = {each.terminal_id: each.snapshot() for each in self.terminals} if self._terminals else {}
         if type(self.content) is _OwnList:
             copy.content = [*self.content]
         return copy

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
+import msgspec
+
 from acpgen import v2
 from acpgen._shared.additions import Additions, with_extra
 from acpgen._shared.client_link import ClientLink, Hook, V2Agent, package_version, renamed, with_capabilities
@@ -31,6 +33,17 @@ _FORK = renamed(
 """The stable schema has no fork yet. It takes what a resume takes, and answers as a new session does."""
 
 
+class _Handle(msgspec.Struct):
+    """Every connection keeps one for each method, and a `partial` would take four times the memory."""
+
+    answer: Callable[..., Awaitable[Any]]
+    name: str
+    handle: Callable[[Any], Awaitable[Any]]
+
+    def __call__(self, params: Any) -> Awaitable[Any]:
+        return self.answer(self.name, self.handle, params)
+
+
 class AgentConnection:
     def __init__(
         self, declared: Declared, store: Store | OwnSessions, everywhere: EverywhereOpen, link: ClientLink
@@ -51,7 +64,8 @@ class AgentConnection:
         for method in sorted(self._declared.extensions, key=lambda method: package_version(method) == 1):
             if package_version(method) != 1 or self._link.version == 1:
                 own[method.name] = Route(method, partial(self._extend, self._declared.extensions[method]))
-        routes = [Route(method, partial(self._answer, method.name, handle)) for method, handle in own.values()]
+        answer = self._answer
+        routes = [Route(method, _Handle(answer, method.name, handle)) for method, handle in own.values()]
         return [*routes, Route(v2.methods.SESSION_CANCEL, self._cancel)]
 
     def _handlers(self) -> Iterator[tuple[str, Callable[[Any], Awaitable[Any]]]]:

@@ -58,14 +58,13 @@ class V1Handler(v1.Agent):
     def _agent(self) -> V2Agent:
         return self._make_agent(self._link)
 
-    @cached_property
     def _routes(self) -> list[tuple[Route, Method[Any]]]:
         """Each v1 route, and the agent's method that it leads to."""
         return [(route, own.method) for own in self._agent.routes() for route in self._routes_to(*own)]
 
     def acp_routes(self) -> list[Route]:
         routes = []
-        for route, own in self._routes:
+        for route, own in self._routes():
             method = self._additions.method(route.method)
             routes.append(
                 Route(without_acp_servers(method) if self._acp and own.name in OPENERS else method, route.handle)
@@ -93,7 +92,7 @@ class V1Handler(v1.Agent):
                 fork = renamed(known.SESSION_RESUME, method.name, gates, like=known.SESSION_NEW)
                 yield Route(fork, partial(self._open, handle, to_v1.new_session_response))
             case "session/prompt":
-                yield Route(known.SESSION_PROMPT, partial(self._prompt, self._agent.routes()))
+                yield Route(known.SESSION_PROMPT, self._prompt)
             case "session/set_config_option":
                 yield Route(known.SESSION_SET_CONFIG_OPTION, partial(self._set_option, handle))
                 yield Route(known.SESSION_SET_MODE, partial(self._set_mode, handle))
@@ -117,7 +116,7 @@ class V1Handler(v1.Agent):
         quiet = HandshakeContext()
         unknown = v2.Implementation(name="unknown", version="unknown")
         answer = codec.to_wire(await handle(to_v2.initialize_request(params, quiet, info=unknown)))
-        typed = self._additions.restore(codec.from_wire(answer, v2.InitializeResponse), answer)
+        typed = self._additions.restore(codec.decode(codec.encode(answer), v2.InitializeResponse), answer)
         wire = codec.to_wire(to_v1.initialize_response(typed, quiet))
         if self._sse:
             plant(wire, "agentCapabilities/mcpCapabilities/sse", True)
@@ -126,7 +125,7 @@ class V1Handler(v1.Agent):
         advertised = Gates(answer)
         return with_capabilities(
             wire,
-            [route.method for route, own in self._routes if package_version(own) == 1 or not advertised.unmet(own)],
+            [route.method for route, own in self._routes() if package_version(own) == 1 or not advertised.unmet(own)],
         )
 
     # Sessions
@@ -198,7 +197,7 @@ class V1Handler(v1.Agent):
 
     # Turns
 
-    async def _prompt(self, routes: Sequence[Route], params: v1.PromptRequest) -> v1.PromptResponse:
+    async def _prompt(self, params: v1.PromptRequest) -> v1.PromptResponse:
         if params.prompt:
             request = to_v2.prompt_request(params, self._link.context)
         else:  # v1 allows an empty prompt. Whether to take one is left to the agent.
@@ -223,7 +222,7 @@ class V1Handler(v1.Agent):
             idle = ending.idle or await turns.wait(ending)
         finally:
             if ending.idle is None and not self.connection.error:  # The client has withdrawn its request.
-                cancel = next(route.handle for route in routes if route.method.name == "session/cancel")
+                cancel = next(route.handle for route in self._agent.routes() if route.method.name == "session/cancel")
                 self.connection.start_soon(cancel, v2.CancelSessionNotification(session_id=params.session_id))
         return carry_rest(
             accepted, self._prompt_response(idle, accepted.meta), self._link.context, "message_id", "meta"
