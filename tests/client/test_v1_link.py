@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from acpgen import v2
-from acpgen._shared.v1_adapter.agent_link import V1Link
+from acpgen._shared.v1_adapter.agent_link import V1AgentLink
 from acpgen.rpc import negotiate
 from acpgen.rpc.method import Route
 from acpgen.transports import memory_pair
@@ -35,7 +35,7 @@ class Recorder:
 
 async def test_a_cancelled_turn_is_told_as_v2_would_tell_it():
     client, (ours, theirs) = Recorder(), memory_pair()
-    link = V1Link(client, [Route(v2.methods.SESSION_REQUEST_PERMISSION, client.ask)])
+    link = V1AgentLink(client, [Route(v2.methods.SESSION_REQUEST_PERMISSION, client.ask)])
     async with anyio.create_task_group() as tasks:
         wire = Wire(1, tasks)
         wire.transport = theirs

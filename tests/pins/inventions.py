@@ -70,7 +70,7 @@ def members(root):
     for names, member, kind in [
         ("TextContent", "tone", OPTIONAL_TEXT),
         ("ResourceLink", "etag", OPTIONAL_TEXT),
-        ("ContentChunk", "loudness", number),
+        ("ContentChunk AgentMessage", "loudness", number),
         ("ToolCallLocation", "column", number),
         ("ToolCall ToolCallUpdate", "attempt", number),
         ("PlanEntry", "minutes", number),

@@ -1,21 +1,21 @@
 """Sends each addition of `inventions.members` from one layer to the other, through a stored history and a replay.
 
-The additions are in the pinned packages, or else in the generated package that the first argument names.
+As a program, it needs the additions in the pinned packages. `run` also takes a team's own package that has them.
 """
 
 import asyncio
-import importlib
 import json
 import logging
-import sys
 import tempfile
 
-from acpgen import v2
+from acpgen import testing, v2
 from acpgen.agent import Agent, Choice
 from acpgen.agent.sql import SqlStore
 from acpgen.client import connect
 from acpgen.conversions import adopt
+from acpgen.proxy.adapter import adapt
 from acpgen.rpc import codec, raw_params
+from acpgen.transports import memory_pair
 
 TEXT = {"type": "text", "text": "Look", "tone": "dry"}
 LINK = {"type": "resource_link", "name": "a", "uri": "file:///a", "etag": "e1"}
@@ -120,13 +120,35 @@ async def run(protocol, folder, package, types):
         assert codec.to_wire(child.view.messages[-1].content) == [TEXT]
 
 
-async def main(types):
+async def run_through_adapt(protocol, folder):
+    """`adapt` puts a client of one version before an agent of the other."""
+    agent, seen = Agent("inventive", protocols=[3 - protocol]), []
+
+    @agent.prompt
+    async def reply(turn):
+        whole = v2.AgentMessage(message_id="m", content=[codec.from_wire(TEXT, v2.ContentBlock)], loudness=2)
+        await turn.send(whole, envelope={"sequence": 1})
+
+    def on_update(session, update):
+        if isinstance(update, v2.AgentMessageChunk):
+            seen.append((codec.to_wire(update), raw_params().get("sequence")))
+
+    near, far = memory_pair()
+    async with testing.serving(agent) as transport, asyncio.TaskGroup() as tasks:
+        tasks.create_task(adapt(far, transport))
+        async with connect(near, protocol=protocol, on_update=on_update) as connection:
+            await (await connection.new_session(folder)).prompt("Hi")
+    assert seen == [(CHUNK, 1)]
+
+
+async def main():
     with tempfile.TemporaryDirectory() as folder:
         for protocol in (2, 1):
             async with asyncio.timeout(60):
-                await run(protocol, folder, types or v2, types)
+                await run(protocol, folder, v2, None)
+                await run_through_adapt(protocol, folder)
 
 
 if __name__ == "__main__":
     logging.basicConfig()
-    asyncio.run(main(importlib.import_module(sys.argv[1]) if sys.argv[1:] else None))
+    asyncio.run(main())

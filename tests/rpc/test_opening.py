@@ -8,7 +8,7 @@ import pytest
 
 from acpgen import v1, v2
 from acpgen.rpc import ConnectionClosed, Limits, RemoteError, negotiate
-from acpgen.rpc.opening import Holder
+from acpgen.rpc.opening import DetachedContext
 from acpgen.transports import memory_pair
 from tests.support import INFO, Plain, served
 
@@ -130,7 +130,7 @@ async def resource(steps, trouble=None):
 
 
 async def test_a_holder_keeps_a_task_group_open_across_tasks():
-    holder, steps = Holder(), []
+    holder, steps = DetachedContext(), []
     assert (await in_another_task(holder.enter, resource(steps)), steps) == ("value", [])
     await in_another_task(holder.aclose)
     assert steps == ["left"]
@@ -138,7 +138,7 @@ async def test_a_holder_keeps_a_task_group_open_across_tasks():
 
 @pytest.mark.parametrize("trouble", ["entering", "leaving"])
 async def test_a_holder_raises_what_its_context_manager_does(trouble):
-    holder = Holder()
+    holder = DetachedContext()
 
     async def use():
         await holder.enter(resource([], trouble))
@@ -151,5 +151,5 @@ async def test_a_holder_raises_what_its_context_manager_does(trouble):
 async def test_a_cancelled_holder_stops_entering():
     steps = []
     with anyio.move_on_after(0.01):
-        await Holder().enter(resource(steps, "hangs"))
+        await DetachedContext().enter(resource(steps, "hangs"))
     assert steps == ["left"]

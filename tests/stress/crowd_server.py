@@ -45,7 +45,7 @@ def stubs():
     return serve_ours(Agent)
 
 
-def write_once():
+def toolkit():
     from acpgen.agent import Agent
 
     agent = Agent("crowd")
@@ -112,4 +112,4 @@ def serve_on_uvicorn(app, **options):
 
 
 if __name__ == "__main__":
-    asyncio.run({"stubs": stubs, "write-once": write_once, "official": official, "bare": bare}[sys.argv[1]]())
+    asyncio.run({"stubs": stubs, "toolkit": toolkit, "official": official, "bare": bare}[sys.argv[1]]())

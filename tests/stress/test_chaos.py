@@ -207,7 +207,7 @@ async def strike_stubs(scene, seed, dial, fatal):
     return ended
 
 
-async def strike_write_once(scene, seed, dial, fatal):
+async def strike_toolkit(scene, seed, dial, fatal):
     scope, version = anyio.CancelScope(), 1 + seed % 2
     async with (
         scene.round(seed, dial, 12) as (rng, tally),
@@ -240,7 +240,7 @@ async def check_rounds(strike, rounds, report):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
-    ("layer", "strike"), [("stubs", strike_stubs), ("write-once", strike_write_once)], ids=["stubs", "write-once"]
+    ("layer", "strike"), [("stubs", strike_stubs), ("toolkit", strike_toolkit)], ids=["stubs", "toolkit"]
 )
 async def test_faults(kind, layer, strike, sized, report):
     agent = Worker if layer == "stubs" else demo

@@ -131,7 +131,7 @@ async def measure(kind, server, size, chunks):
 @pytest.mark.parametrize("kind", [WebSocketVisitor, HttpVisitor], ids=["ws", "http"])
 def test_crowd(kind, sized, report):
     size, memory = sized(2000, 200), {}
-    others = ["write-once", "bare"] if kind is WebSocketVisitor else ["write-once"]
+    others = ["toolkit", "bare"] if kind is WebSocketVisitor else ["toolkit"]
     for sdk in ["official", "stubs", *sized(others, [])]:
         with started("crowd_server", sdk, stdout=PIPE) as server:
             memory[sdk], median, late, rate = asyncio.run(measure(kind, server, size, sized(8, 2)))

@@ -22,9 +22,9 @@ RESERVED_TYPES = frozenset(dir(builtins)) | _set(
 )
 # What a field would hide in a class body or a stub, in either flavour.
 RESERVED_FIELDS = _BUILTINS | _set(
-    """acp_known acp_native acp_shallow acp_tag acp_twin cast construct copy extra from_orm from_struct json methods
-    model_computed_fields model_config model_construct model_copy model_dump model_dump_json model_extra model_fields
-    model_fields_set model_json_schema model_parametrized_name model_post_init model_rebuild model_validate
+    """acp_known acp_native acp_shallow acp_struct_class acp_tag cast construct copy extra from_orm from_struct json
+    methods model_computed_fields model_config model_construct model_copy model_dump model_dump_json model_extra
+    model_fields model_fields_set model_json_schema model_parametrized_name model_post_init model_rebuild model_validate
     model_validate_json model_validate_strings mro msgspec parse_file parse_obj parse_raw register schema schema_json
     self to_struct update_forward_refs validate"""
 )

@@ -116,7 +116,7 @@ def source(api: Api) -> str:
 
 
 def _require_same_names(api: Api, text: str) -> None:
-    """The generator renames what it takes for a collision, and then a model would not match its twin."""
+    """The generator renames what it takes for a collision, and then a model would not match its struct."""
     written = {
         node.name: {ast.unparse(line.target) for line in node.body if isinstance(line, ast.AnnAssign)}
         for node in ast.parse(text).body

@@ -58,7 +58,7 @@ def _tag_field(cls: Any) -> str | None:
 def _fast(hint: Any, strict: bool) -> Callable[[Data], Any] | None:
     """msgspec's decoder. What it accepts is right, and what it refuses may yet be."""
     try:
-        native = _native(hint.acp_twin() if strict and hasattr(hint, "acp_twin") else hint)
+        native = _native(hint.acp_struct_class() if strict and hasattr(hint, "acp_struct_class") else hint)
         decoder = native and msgspec.json.Decoder(native, dec_hook=lambda inner, value: _read(value, inner, strict))
     except TypeError:  # A user's union that msgspec cannot tell apart.
         return None
@@ -67,9 +67,9 @@ def _fast(hint: Any, strict: bool) -> Callable[[Data], Any] | None:
 
 @cache
 def _decoder(hint: Any) -> Callable[[Data], Any]:
-    if twin := getattr(hint, "acp_twin", None):
-        decode_twin, convert = _decoder(twin()), hint.from_struct
-        return lambda data: convert(decode_twin(data))
+    if struct_class := getattr(hint, "acp_struct_class", None):
+        decode_struct, convert = _decoder(struct_class()), hint.from_struct
+        return lambda data: convert(decode_struct(data))
     fast = _fast(hint, False)
     if fast is None:
         return lambda data: _read(parse(data), hint)

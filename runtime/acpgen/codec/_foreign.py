@@ -32,7 +32,7 @@ def fields(cls: Any) -> list[tuple[str, str, bool]]:
 
 def generated_parts(hint: Any, seen: frozenset[Any] = frozenset()) -> Iterator[Any]:
     """The generated classes, of either flavour, that `hint` holds."""
-    if isinstance(hint, type) and (issubclass(hint, GENERATED) or hasattr(hint, "acp_twin")):
+    if isinstance(hint, type) and (issubclass(hint, GENERATED) or hasattr(hint, "acp_struct_class")):
         yield hint
     elif fields(hint):
         for inner in () if hint in seen else get_type_hints(hint).values():

@@ -76,8 +76,8 @@ def reader(hint: Any, strict: bool = False, skip: _Skip = ()) -> Reader:
         return _map(reader(args[1], strict))
     if isinstance(hint, type) and issubclass(hint, GENERATED):
         return _Object(hint, strict).read
-    if twin := getattr(hint, "acp_twin", None):
-        read = reader(twin(), strict)
+    if struct_class := getattr(hint, "acp_struct_class", None):
+        read = reader(struct_class(), strict)
         return lambda value: hint.from_struct(read(value))
     return _foreign.reader(hint, lambda inner: reader(inner, strict))
 
@@ -179,7 +179,7 @@ def _union(members: Sequence[Any], strict: bool, skip: _Skip) -> Reader:
 
 
 def _variant(hint: Any, read: Reader) -> _Variant:
-    cls = hint.acp_twin() if hasattr(hint, "acp_twin") else hint
+    cls = hint.acp_struct_class() if hasattr(hint, "acp_struct_class") else hint
     if not (isinstance(cls, type) and issubclass(cls, GENERATED)):
         return _Variant({}, None, read)
     rules = rules_of(cls)[0]

@@ -40,7 +40,7 @@ def extras(data: Data, hint: Any, /) -> dict[str, Any]:
 def _named(hint: Any) -> frozenset[str]:
     if variants := get_args(hint):
         return frozenset().union(*map(_named, variants))
-    cls = hint.acp_twin() if hasattr(hint, "acp_twin") else hint
+    cls = hint.acp_struct_class() if hasattr(hint, "acp_struct_class") else hint
     if not (isinstance(cls, type) and issubclass(cls, (msgspec.Struct, *GENERATED))):
         return frozenset()
     return frozenset(filter(None, [*wire_names(cls).values(), layout(cls).__struct_config__.tag_field]))

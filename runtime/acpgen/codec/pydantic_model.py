@@ -1,6 +1,6 @@
 """The base of the pydantic flavour.
 
-Each model has a twin of the same name among the msgspec types, and reads and writes JSON through it. So the two
+Each model has a msgspec type of the same name, its struct class, and reads and writes JSON through it. So the two
 flavours cannot differ on the wire.
 """
 
@@ -25,8 +25,8 @@ with needs_extra("pydantic"):
     )
     from pydantic_core import CoreSchema, PydanticCustomError
 
+    from acpgen.codec._model_conversion import CONVERTERS, SHARED_MODELS, as_structs, struct_class_of
     from acpgen.codec._shortcuts import add_shortcuts
-    from acpgen.codec._twins import CONVERTERS, SHARED_MODELS, as_structs, twin_of
 
 
 M = TypeVar("M", bound="PydanticModel")
@@ -50,7 +50,7 @@ class PydanticModel(BaseModel):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.model_config["frozen"] = issubclass(twin_of(cls), FrozenModel)
+        cls.model_config["frozen"] = issubclass(struct_class_of(cls), FrozenModel)
         cls.model_config["defer_build"] = True
 
     @classmethod
@@ -71,16 +71,16 @@ class PydanticModel(BaseModel):
         return schema
 
     @classmethod
-    def acp_twin(cls) -> Any:
+    def acp_struct_class(cls) -> Any:
         """The msgspec flavour's class of the same name."""
-        return twin_of(cls)
+        return struct_class_of(cls)
 
     @classmethod
     def from_struct(cls, value: Any, /) -> Self:
         """Convert a value of the msgspec flavour."""
         converter = CONVERTERS[cls]
-        if type(value) is not converter.twin and not isinstance(value, converter.twin):
-            expected = converter.twin.__name__
+        if type(value) is not converter.struct_class and not isinstance(value, converter.struct_class):
+            expected = converter.struct_class.__name__
             raise TypeError(f"expected the msgspec {expected} of this package, got {type(value).__name__}")
         model: Self = converter.to_model(value)
         return model
@@ -90,9 +90,9 @@ class PydanticModel(BaseModel):
         return as_structs(self)
 
     def acp_shallow(self) -> Any:
-        """The twin, still holding any nested models. The encoder comes back for those."""
+        """The struct, still holding any nested models. The encoder comes back for those."""
         converter = CONVERTERS[type(self)]
-        return converter.twin(**converter.twin_arguments(self))
+        return converter.struct_class(**converter.struct_arguments(self))
 
     @model_validator(mode="before")
     @classmethod
@@ -106,7 +106,7 @@ class PydanticModel(BaseModel):
         if not isinstance(data, Mapping):
             return data
         try:
-            model = cls.from_struct(codec.decode(codec.encode(data), cls.acp_twin()))
+            model = cls.from_struct(codec.decode(codec.encode(data), cls.acp_struct_class()))
         except (DecodeError, EncodeError) as error:
             raise PydanticCustomError("acp_invalid", "{reason}", {"reason": str(error)}) from None
         return {name: getattr(model, name) for name in model.model_fields_set}
@@ -149,15 +149,20 @@ class PydanticModel(BaseModel):
         properties = described["properties"].items()
         described["properties"] = {wire.get(name, name): each for name, each in properties if name != "extra"}
         # A constructor fills in the tags, but a body must have them.
-        required = [*rules_of(cls.acp_twin())[0].constants, *(wire.get(n, n) for n in described.get("required", ()))]
+        required = [
+            *rules_of(cls.acp_struct_class())[0].constants,
+            *(wire.get(n, n) for n in described.get("required", ())),
+        ]
         if required:
             described["required"] = list(dict.fromkeys(required))
         return schema
 
 
 def omitted(cls: type[M]) -> M:
-    """The one instance of a model that stands for "not sent", as its twin's shared default does."""
-    twin = cls.acp_twin()
-    default = next(value for value in vars(sibling(twin.__module__, "_structs")).values() if type(value) is twin)
+    """The one instance of a model that stands for "not sent", as its struct's shared default does."""
+    struct_class = cls.acp_struct_class()
+    default = next(
+        value for value in vars(sibling(struct_class.__module__, "_structs")).values() if type(value) is struct_class
+    )
     model: M = SHARED_MODELS.setdefault(id(default), cls.from_struct(default))
     return model

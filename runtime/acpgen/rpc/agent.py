@@ -25,7 +25,7 @@ class MultiVersionAgent(Protocol):
 
 
 AgentSource = type[Handler[Any]] | Handler[Any] | MultiVersionAgent
-"""A generated `Agent` subclass, an instance of one (good for one connection at a time), or a write-once agent."""
+"""A generated `Agent` subclass, an instance of one (good for one connection at a time), or an `acpgen.agent.Agent`."""
 
 
 def _makers(agents: tuple[AgentSource, ...]) -> dict[int, Maker]:

@@ -55,10 +55,10 @@ class Opening(Coroutine[Any, Any, T], AbstractAsyncContextManager[T]):
         self._coroutine.close()
 
 
-_holders: ContextVar[tuple["Holder", ...]] = ContextVar("acpgen_holders", default=())
+_inside: ContextVar[tuple["DetachedContext", ...]] = ContextVar("acpgen_inside_contexts", default=())
 
 
-class Holder:
+class DetachedContext:
     """Keeps one context manager open in a task of its own, until it is closed or the event loop ends."""
 
     def __init__(self) -> None:
@@ -96,7 +96,7 @@ class Holder:
     async def aclose(self) -> None:
         """Leave the context manager, and raise what that raises. A task that it started only begins the closing."""
         self.close()
-        if self not in _holders.get():
+        if self not in _inside.get():
             await self._wait()
             if error := self._take_error():
                 raise error
@@ -110,7 +110,7 @@ class Holder:
         return error
 
     async def _hold(self, manager: AbstractAsyncContextManager[Any]) -> None:
-        _holders.set((*_holders.get(), self))
+        _inside.set((*_inside.get(), self))
         try:
             with self._block:
                 async with manager as value:

@@ -47,7 +47,7 @@ class Endpoint:
 
     Give it one of three things:
 
-    - `agents`: agent classes, one for each version, or a write-once agent. Each connection gets a fresh instance.
+    - `agents`: agent classes, one for each version, or an `acpgen.agent.Agent`. Each connection gets a fresh instance.
     - `factory`: a function of the opening `Request` that returns such agents, or instances of them.
     - `handler`: an async function of each connection's unopened `Transport` and its `Request`.
 

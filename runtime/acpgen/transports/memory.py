@@ -8,52 +8,55 @@ from acpgen.rpc.errors import ConnectionClosed
 from acpgen.rpc.transport import Inbox, Transport
 
 
+class _Direction:
+    """The way from one end of a pair to the other."""
+
+    def __init__(self) -> None:
+        self.inbox: Inbox | None = None
+        self.listening = anyio.Event()
+        self.sending: anyio.CancelScope | None = None
+
+
 class MemoryTransport(Transport):
     """One end of a pair. A message goes straight into the other end's inbox, so nothing is buffered here."""
 
     write_through = True
-    _peer: "MemoryTransport"
 
-    def __init__(self, closed: anyio.Event) -> None:
-        self._closed = closed
-        self._inbox: Inbox | None = None
-        self._listening = anyio.Event()
-        self._sending: anyio.CancelScope | None = None
+    def __init__(self, closed: anyio.Event, incoming: _Direction, outgoing: _Direction) -> None:
+        self._closed, self._incoming, self._outgoing = closed, incoming, outgoing
 
     async def receive(self, inbox: Inbox) -> None:
-        self._inbox = inbox
-        self._listening.set()
+        self._incoming.inbox = inbox
+        self._incoming.listening.set()
         await self._closed.wait()
         raise ConnectionClosed("the peer closed the connection")
 
     def try_send(self, message: bytes) -> bool:
-        inbox = self._peer._inbox
+        inbox = self._outgoing.inbox
         if inbox is None or inbox.full or self._closed.is_set():
             return False
         inbox.put_nowait(message)
         return True
 
     async def send(self, messages: Sequence[bytes]) -> None:
-        with anyio.CancelScope() as self._sending:
+        with anyio.CancelScope() as self._outgoing.sending:
             if not self._closed.is_set():
-                await self._peer._listening.wait()
-                assert self._peer._inbox is not None
+                await self._outgoing.listening.wait()
+                assert self._outgoing.inbox is not None
                 for message in messages:
-                    await self._peer._inbox.wait_for_room()
-                    self._peer._inbox.put_nowait(message)
+                    await self._outgoing.inbox.wait_for_room()
+                    self._outgoing.inbox.put_nowait(message)
                 return
         raise ConnectionClosed("the peer closed the connection")
 
     async def aclose(self) -> None:
         self._closed.set()
-        for end in (self, self._peer):
-            if end._sending is not None:
-                end._sending.cancel()
+        for direction in (self._outgoing, self._incoming):
+            if direction.sending is not None:
+                direction.sending.cancel()
 
 
 def memory_pair() -> tuple[Transport, Transport]:
     """Two transports joined to each other. Closing either ends both."""
-    closed = anyio.Event()
-    left, right = MemoryTransport(closed), MemoryTransport(closed)
-    left._peer, right._peer = right, left
-    return left, right
+    closed, there, back = anyio.Event(), _Direction(), _Direction()
+    return MemoryTransport(closed, back, there), MemoryTransport(closed, there, back)

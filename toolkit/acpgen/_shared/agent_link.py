@@ -94,7 +94,7 @@ class AgentLink(Handler[Any]):
         await self._client.disconnected(self)
 
 
-class V2Link(AgentLink, v2.Client):
+class V2AgentLink(AgentLink, v2.Client):
     version = 2
     agent: v2.AgentCaller
 
@@ -127,7 +127,7 @@ class V2Link(AgentLink, v2.Client):
 
     async def session_update(self, params: v2.UpdateSessionNotification) -> None:
         update = params.update
-        # TURN_USAGE: the stable schema has no such member, so the decoder leaves it out.
+        # Real agents end a turn with `usage`. The stable schema has no such member, so the decoder leaves it out.
         if type(update) is v2.IdleStateUpdate and (usage := raw_params()["update"].get("usage")) is not None:
             update.extra["usage"] = usage
         if (waiting := self._client.receive(params.session_id, update)) is not None:

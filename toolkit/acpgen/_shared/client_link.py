@@ -115,6 +115,15 @@ def renamed(method: Method[Any], name: str, gates: Sequence[Gate], *, like: Meth
     )
 
 
+FORK: Any = renamed(
+    v2.methods.SESSION_RESUME,
+    "session/fork",
+    [Gate("capabilities/session/fork", grant="object"), *v2.methods.SESSION_RESUME.gates],
+    like=v2.methods.SESSION_NEW,
+)
+"""The stable schema has no fork yet. It takes what a resume takes, and answers as a new session does."""
+
+
 def with_capabilities(handshake: dict[str, Any], handled: Iterable[Method[Any]]) -> dict[str, Any]:
     """Add the capability of each method to the JSON of an `initialize` result, from the generated tables."""
     for gate in (gate for method in handled for gate in method.gates if gate.when is None and gate.grant):

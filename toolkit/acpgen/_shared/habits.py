@@ -1,7 +1,8 @@
 """What particular agents and editors do outside the specification. A row can go when its peers are mended.
 
-Most habits are harmless to allow for with any peer, so their rows only record who has them. The code that allows for
-one names its row in a comment. A row with `only` is looked up at run time: its remedy would be wrong for others.
+Most habits are harmless to allow for with any peer, so their rows only record who has them, and a comment beside the
+code that allows for one says why. A row with `only` is looked up at run time, since its remedy would be wrong
+for other peers.
 """
 
 from typing import NamedTuple

@@ -53,8 +53,11 @@ class Record(PlainJson):
 
     def snapshot(self) -> Self:
         """A copy that later updates do not change."""
+        return self._copy_with()
+
+    def _copy_with(self, **changes: Any) -> Self:
         copy = object.__new__(type(self))
-        vars(copy).update(vars(self))
+        vars(copy).update(vars(self), **changes)
         return copy
 
     def patch(self, update: Any) -> None:
@@ -224,9 +227,7 @@ class Terminal(Record):
         return super().json_members() | {"output": {"data": self.output}}
 
     def snapshot(self) -> Self:
-        copy = super().snapshot()
-        copy._output = self._output.copy()
-        return copy
+        return self._copy_with(_output=self._output.copy())
 
     def put(self, name: str, value: Any) -> None:
         if name != "output":
@@ -306,8 +307,8 @@ class ToolCall(Record):
         super().restore(members)
 
     def snapshot(self) -> Self:
-        copy = super().snapshot()
-        copy._terminals = {each.terminal_id: each.snapshot() for each in self.terminals} if self._terminals else {}
+        terminals = {each.terminal_id: each.snapshot() for each in self.terminals} if self._terminals else {}
+        copy = self._copy_with(_terminals=terminals)
         if type(self.content) is _OwnList:
             copy.content = [*self.content]
         return copy

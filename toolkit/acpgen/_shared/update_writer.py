@@ -24,6 +24,7 @@ WHOLE_MESSAGES: dict[type, Any] = {
     v2.AgentThoughtChunk: v2.AgentThought,
 }
 """For each kind of chunk, the update that gives its message whole."""
+CHUNK_OF: dict[type, Any] = {whole: chunk for chunk, whole in WHOLE_MESSAGES.items()}
 
 _PAUSE = 0.1
 

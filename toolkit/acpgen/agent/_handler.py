@@ -8,7 +8,7 @@ import msgspec
 
 from acpgen import v2
 from acpgen._shared.additions import Additions, with_extra
-from acpgen._shared.client_link import ClientLink, Hook, V2Agent, package_version, renamed, with_capabilities
+from acpgen._shared.client_link import FORK, ClientLink, Hook, V2Agent, package_version, with_capabilities
 from acpgen.agent._capabilities import capabilities
 from acpgen.agent._declared import Declared, Extension, invalid
 from acpgen.agent._open_session import OpenSession
@@ -21,16 +21,8 @@ from acpgen.rpc import codec
 from acpgen.rpc.errors import lone
 from acpgen.rpc.handler import Route
 from acpgen.rpc.incoming import after_response, raw_params
-from acpgen.rpc.method import Gate
 
 _PINNED = {method.name: method for method in v2.methods.BINDINGS.methods}
-_FORK = renamed(
-    v2.methods.SESSION_RESUME,
-    "session/fork",
-    [Gate("capabilities/session/fork", grant="object"), *v2.methods.SESSION_RESUME.gates],
-    like=v2.methods.SESSION_NEW,
-)
-"""The stable schema has no fork yet. It takes what a resume takes, and answers as a new session does."""
 
 
 class _Handle(msgspec.Struct):
@@ -59,7 +51,7 @@ class AgentConnection:
         """A method that the pinned schema lacks is left out, and so is its capability."""
         own = {name: Route(_PINNED[name], handle) for name, handle in self._handlers() if name in _PINNED}
         if self._declared.fork:
-            own[_FORK.name] = Route(_FORK, self._fork)
+            own[FORK.name] = Route(FORK, self._fork)
         # A method of a v1 package serves v1 clients only, and there takes the place of its v2 namesake.
         for method in sorted(self._declared.extensions, key=lambda method: package_version(method) == 1):
             if package_version(method) != 1 or self._link.version == 1:

@@ -26,7 +26,7 @@ from acpgen.agent.store import SessionLost, SessionRecord, Store, StoreError
 from acpgen.rpc import codec
 from acpgen.rpc.backend import Condition
 from acpgen.rpc.log import log, log_failure
-from acpgen.rpc.opening import Holder
+from acpgen.rpc.opening import DetachedContext
 
 _FIRST_RETRY, _SLOWEST_RETRY = 0.1, 2.0
 
@@ -40,7 +40,7 @@ class OpenSession:
     saving_late = False
     """Whether it has closed with output that the store could not take yet."""
 
-    _resource_holder: Holder | None = None
+    _resource_context: DetachedContext | None = None
     _on_closed: Condition | None = None
 
     def __init__(
@@ -89,8 +89,8 @@ class OpenSession:
         """Run the lifespan and the other resources up to their yields, in a task that keeps them until the close."""
         await self.restate(setup)
         if self._declared.resources:
-            self._resource_holder = Holder()
-            await self._resource_holder.enter(self._all_resources())
+            self._resource_context = DetachedContext()
+            await self._resource_context.enter(self._all_resources())
             if self.closing:
                 raise SessionLost(self.record.id)
 
@@ -180,9 +180,9 @@ class OpenSession:
             try:
                 self.updates.release(every_hold=True)
                 await self.prompts.wait_idle()
-                if self._resource_holder:
+                if self._resource_context:
                     try:
-                        await self._resource_holder.aclose()
+                        await self._resource_context.aclose()
                     except Exception as error:
                         log_failure("a session's lifespan", error)
                 try:

@@ -157,23 +157,23 @@ class Sessions:
     async def _take(self, session_id: str) -> OpenSession:
         if session_id not in self._open:
             self._check_room()
-        holders = self._holders(session_id)
-        for opened in holders:
+        copies = self._open_copies(session_id)
+        for opened in copies:
             opened.handed_over = True
         claimed = None
         try:
-            await self._evict(holders)
+            await self._evict(copies)
             with anyio.CancelScope(shield=True):
-                for opened in holders:
+                for opened in copies:
                     await opened.save_last()
                 if claimed := await self._catalog.claim(session_id, self._owner, new_id()):
                     return self._add(*claimed)
             raise SessionNotFound(session_id)
         except BaseException:
             with anyio.CancelScope(shield=True):
-                for opened in holders:
+                for opened in copies:
                     opened.handed_over = False
-                for record in [claimed[0]] if claimed else [opened.record for opened in holders if opened.closed]:
+                for record in [claimed[0]] if claimed else [opened.record for opened in copies if opened.closed]:
                     await self._catalog.release(record)
             raise
 
@@ -204,7 +204,7 @@ class Sessions:
             raise invalid("the title is empty")
         if not await self._catalog.rename(session_id, self._owner, title):
             raise SessionNotFound(session_id)
-        for opened in self._holders(session_id):
+        for opened in self._open_copies(session_id):
             opened.record.user_title = title
         if (here := self._open.get(session_id)) and not here.closing:
             here.updates.tell(v2.SessionInfoUpdate(title=title))
@@ -229,7 +229,7 @@ class Sessions:
 
     async def delete(self, session_id: str) -> None:
         if await self._catalog.get(session_id, self._owner):
-            await self._evict(self._holders(session_id))
+            await self._evict(self._open_copies(session_id))
             for hook in self._declared.delete_hooks:
                 await hook(self._peer, session_id)
             await self._catalog.delete(session_id, self._owner)
@@ -242,10 +242,10 @@ class Sessions:
         for opened in everything:
             await opened.wait_closed()
 
-    async def _evict(self, holders: Sequence[OpenSession]) -> None:
-        for opened in holders:
+    async def _evict(self, copies: Sequence[OpenSession]) -> None:
+        for opened in copies:
             opened.close()
-        for opened in holders:
+        for opened in copies:
             with anyio.move_on_after(None if opened.session.peer is self._peer else _HANDOVER):
                 await opened.wait_closed()
 
@@ -256,7 +256,7 @@ class Sessions:
         if self._everywhere.get(key := self._key(opened.record.id)) is opened and not opened.saving_late:
             del self._everywhere[key]
 
-    def _holders(self, session_id: str) -> list[OpenSession]:
+    def _open_copies(self, session_id: str) -> list[OpenSession]:
         """Where this event loop has the session open. The store shuts out a writer anywhere else."""
         found = [self._open.get(session_id), self._everywhere.get(self._key(session_id))]
         return list(dict.fromkeys(filter(None, found)))

@@ -11,7 +11,7 @@ from acpgen.rpc.errors import Code, RpcError, UsageError, lone
 from acpgen.rpc.log import log_failure
 
 _TERMINAL_AUTH = "terminal-auth"
-"""The key in `_meta` by which a client asks for a sign-in command, and gets it: `habits.ASKS_FOR_SIGN_IN_IN_META`."""
+"""The key in `_meta` by which a client asks for a sign-in command, as Zed does, and under which it gets one."""
 
 
 class SignIn:

@@ -1,4 +1,4 @@
-"""A client for any agent, written once for ACP v1 and v2. `acpgen.client.blocking` is the same without `await`."""
+"""A client for any agent, with one API for ACP v1 and v2. `acpgen.client.blocking` is the same without `await`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

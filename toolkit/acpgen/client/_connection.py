@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 import anyio
 
 from acpgen import v2
-from acpgen._shared.agent_link import AgentLink, V2Link, ask_for_every_update, find_method
+from acpgen._shared.agent_link import AgentLink, V2AgentLink, ask_for_every_update, find_method
 from acpgen._shared.dialer import Dialer
 from acpgen._shared.paths import StrPath, absolute
 from acpgen.client._calls import call, call_unless_missing, explained, optional_method
@@ -259,10 +259,10 @@ class AgentBase:
 
     def _new_link(self, version: int) -> AgentLink:
         if version == 2:
-            return V2Link(self._sessions, self._routes, self._settings.additions)
-        from acpgen._shared.v1_adapter.agent_link import V1Link
+            return V2AgentLink(self._sessions, self._routes, self._settings.additions)
+        from acpgen._shared.v1_adapter.agent_link import V1AgentLink
 
-        return V1Link(
+        return V1AgentLink(
             self._sessions, self._routes, self._settings.files, self._settings.terminals, self._settings.additions
         )
 
@@ -272,7 +272,8 @@ class AgentBase:
         if settings.elicit is not None:
             capabilities["elicitation"] = {mode: {} for mode in settings.elicit_modes}
         if self._dialer.launch is not None:
-            capabilities |= {"auth": {"terminal": {}}, "_meta": {"terminal-auth": True}}  # See SIGN_IN_IN_META.
+            # Some agents give their sign-in command only under this key of `_meta`.
+            capabilities |= {"auth": {"terminal": {}}, "_meta": {"terminal-auth": True}}
         ask_for_every_update({"capabilities": capabilities}, v2.methods.SESSION_UPDATE)
         offered = codec.decode(codec.encode(capabilities), v2.ClientCapabilities)
         return v2.InitializeRequest(protocol_version=2, info=settings.info, capabilities=offered, meta=settings.meta)

@@ -116,7 +116,7 @@ def _asked_about(view: View, request: v2.RequestPermissionRequest) -> ToolCall |
             call = call.snapshot()
             call.kind = "other"
         return call
-    # REUSED_IDS: the call that had this id has ended, and what it was says nothing of the new one.
+    # Copilot reuses ids. The call that had this id has ended, and says nothing of the new one.
     call = ToolCall(view.terminals)
     call.patch(subject.tool_call)
     return call

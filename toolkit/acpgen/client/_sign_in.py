@@ -33,7 +33,7 @@ def runs_a_command(method: v2.AuthMethod) -> bool:
 
 
 def _command_in_meta(method: v2.AuthMethod) -> SignInCommand | None:
-    """SIGN_IN_IN_META: the agent names the whole command, where the standard form only adds to the one we started."""
+    """Some agents name a whole command in `_meta`, where the standard form only adds to the one we started."""
     match (getattr(method, "meta", None) or {}).get("terminal-auth"):
         case {"command": str(program), **rest}:
             args, env = rest.get("args") or [], rest.get("env") or {}

@@ -93,7 +93,7 @@ def _tool_calls(changes: Changes) -> list[ToolCall]:
 def _usage(ending: v2.IdleStateUpdate) -> TokenUsage | None:
     """Each count that is a whole number is used, and a missing total is the sum of input and output."""
     given = getattr(ending, "usage", None) or ending.extra.get("usage")
-    if not given and ending.meta:  # USAGE_IN_META
+    if not given and ending.meta:  # Earlier releases of Gemini count tokens only there.
         given = next(iter(select("quota/token_count", ending.meta)), None)
     wire = given if given is None or type(given) is dict else codec.to_wire(given)
     if not isinstance(wire, dict):

@@ -14,6 +14,7 @@ from acpgen import v1, v2
 from acpgen._shared.v1_adapter.agent_options import SET_MODEL
 from acpgen._shared.v1_adapter.agent_session import new_message_id
 from acpgen._shared.v1_adapter.agent_tools import AgentContext
+from acpgen._shared.v1_adapter.members import MAIN_PLAN, UNKNOWN_PEER, UNTITLED_CALL
 from acpgen.codec.structs import GENERATED, wire_names
 from acpgen.conversions import CannotExpress, methods, to_v1, to_v2
 from acpgen.proxy._diffs import add_patch, as_v1_diff, paths_of, split_diffs
@@ -66,7 +67,6 @@ class _Context(AgentContext):
 
 
 _CONTEXT = _Context()
-_UNKNOWN = v2.Implementation(name="unknown", version="unknown")
 _CHUNKS: dict[type, Any] = {
     kind: to_v2.BY_CLASS[kind] for kind in (v1.UserMessageChunk, v1.AgentMessageChunk, v1.AgentThoughtChunk)
 }
@@ -81,7 +81,7 @@ def _update_up(params: v1.SessionNotification) -> v2.UpdateSessionNotification:
     if (chunk := _CHUNKS.get(type(update))) is not None:
         update = chunk(update, _CONTEXT, "")
     elif isinstance(update, v1.Plan):
-        update = v2.PlanUpdate(plan=to_v2.plan(update, _CONTEXT, plan_id="main"))
+        update = v2.PlanUpdate(plan=to_v2.plan(update, _CONTEXT, plan_id=MAIN_PLAN))
     else:
         update = to_v2.session_update(update, _CONTEXT)
     return v2.UpdateSessionNotification(session_id=params.session_id, update=update, meta=params.meta)
@@ -89,7 +89,7 @@ def _update_up(params: v1.SessionNotification) -> v2.UpdateSessionNotification:
 
 def _update_down(params: v2.UpdateSessionNotification) -> v1.SessionNotification:
     update: Any = params.update
-    if isinstance(update, v2.PlanUpdate) and isinstance(update.plan, v2.PlanItems) and update.plan.plan_id == "main":
+    if isinstance(update, v2.PlanUpdate) and isinstance(update.plan, v2.PlanItems) and update.plan.plan_id == MAIN_PLAN:
         update = to_v1.plan_items_as_plan(update.plan, _CONTEXT)
     else:
         update = to_v1.session_update(_split(update) if isinstance(update, v2.ToolCallUpdate) else update, _CONTEXT)
@@ -101,7 +101,7 @@ def _split(call: Any) -> Any:
 
 
 def _permission_up(params: v1.RequestPermissionRequest) -> v2.RequestPermissionRequest:
-    return to_v2.request_permission_request(params, _CONTEXT, title=params.tool_call.title or "A tool call")
+    return to_v2.request_permission_request(params, _CONTEXT, title=params.tool_call.title or UNTITLED_CALL)
 
 
 def _permission_down(params: v2.RequestPermissionRequest) -> v1.RequestPermissionRequest:
@@ -159,8 +159,8 @@ def _from_v2() -> dict[str, list[Translation]]:
         table[name] = [Translation(down.method, *functions)]
     by_hand: dict[str, dict[str, Any]] = {
         "initialize": {
-            "show": _with_context(to_v2.initialize_request, info=_UNKNOWN),
-            "show_result": _with_context(to_v2.initialize_response, info=_UNKNOWN),
+            "show": _with_context(to_v2.initialize_request, info=UNKNOWN_PEER),
+            "show_result": _with_context(to_v2.initialize_response, info=UNKNOWN_PEER),
         },
         "session/update": {"show": _update_up, "restore": _update_down},
         "session/request_permission": {"show": _permission_up, "restore": _permission_down},

@@ -11,7 +11,7 @@ from acpgen.rpc.agent import AgentSource, serve
 from acpgen.rpc.errors import ConnectionClosed, RemoteError, UsageError
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import failures
-from acpgen.rpc.opening import Holder
+from acpgen.rpc.opening import DetachedContext
 from acpgen.rpc.transport import Inbox, Transport
 from acpgen.trace.checker import Checker
 from acpgen.trace.file import Entry, Sender
@@ -87,10 +87,10 @@ async def serving(
     failures.set(caught)
     escaped: Exception | None = None
     # pytest-asyncio sets a fixture up in one task and tears it down in another, so the tasks belong to a third.
-    holder = Holder()
+    context = DetachedContext()
     try:
         server = _CheckedServer(
-            agents, await holder.enter(anyio.create_task_group()), unstable, caller=caller, limits=limits
+            agents, await context.enter(anyio.create_task_group()), unstable, caller=caller, limits=limits
         )
         try:
             yield server.dial()
@@ -100,7 +100,7 @@ async def serving(
             with anyio.CancelScope(shield=True):
                 for end in server.ends:
                     await end.aclose()
-                await holder.aclose()
+                await context.aclose()
     finally:
         failures.set(earlier)
     mistakes = [error for error in caught if isinstance(error, UsageError | AssertionError)]

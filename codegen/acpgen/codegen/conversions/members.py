@@ -90,9 +90,9 @@ class MemberPlanner:
         origin = next((mine for mine, theirs in self._pairs if theirs == Place(wanted)), None)
         text = self._member(origin, wanted) if origin else None
         inner = [(mine, theirs) for mine, theirs in self._pairs if theirs.outer == wanted]
-        if inner and (holder := inner[0][1].holder):
+        if inner and (nested_class := inner[0][1].nested_class):
             parts = {theirs.field.name: part for mine, theirs in inner if (part := self._member(mine, theirs.field))}
-            cls = f"{self._there}.{holder.name}"
+            cls = f"{self._there}.{nested_class.name}"
             return _call("replace", parts, f"({text}) or {cls}()") if text else _call(cls, parts)
         if text or not wanted.required:
             return text
@@ -104,7 +104,7 @@ class MemberPlanner:
 
     def _member(self, origin: Place, wanted: Field) -> str | None:
         member = origin.field
-        what = f"{(origin.holder or self._cls).name}.{member.wire}"
+        what = f"{(origin.nested_class or self._cls).name}.{member.wire}"
         value = f"source.{origin.outer.name}.{member.name}" if origin.outer else f"source.{member.name}"
         essential = self._pairing.listed("essential", self._cls, member)
         converted = self._value(value, origin, wanted, what, skip=wanted.skip_invalid_items and not essential)
@@ -112,8 +112,8 @@ class MemberPlanner:
             return None
         self._carried.append(origin)
         cases = []
-        if origin.outer and origin.holder:
-            absent = f"not isinstance(source.{origin.outer.name}, {self._here}.{origin.holder.name})"
+        if origin.outer and origin.nested_class:
+            absent = f"not isinstance(source.{origin.outer.name}, {self._here}.{origin.nested_class.name})"
             cases.append((absent, self._omitted(wanted)))
         if member.patch:
             cases.append((f"{value} is UNSET", self._omitted(wanted)))
@@ -216,13 +216,13 @@ class MemberPlanner:
         """Note a member of the source that is not carried, or is carried only in part."""
         losses, value, what = self._function.losses, f"source.{member.name}", f"{self._cls.name}.{member.wire}"
         inner = [place for place in self._carried if place.outer == member]
-        if inner and (holder := inner[0].holder):
-            held = f"isinstance({value}, {self._here}.{holder.name})"
-            losses.append((f"{value} is not None and not {held}", f"a value of {what}"))
-            for each in holder.fields.values():
+        if inner and (nested_class := inner[0].nested_class):
+            is_nested = f"isinstance({value}, {self._here}.{nested_class.name})"
+            losses.append((f"{value} is not None and not {is_nested}", f"a value of {what}"))
+            for each in nested_class.fields.values():
                 if all(place.field != each for place in inner):
                     test = self._is_set(f"{value}.{each.name}", each)
-                    losses.append((f"{held} and {test}", f"{holder.name}.{each.wire}"))
+                    losses.append((f"{is_nested} and {test}", f"{nested_class.name}.{each.wire}"))
         elif not self._pairing.listed("supplied", self._cls, member):
             if not self._pairing.is_moved(self._cls, member):
                 self._function.only_here.append(member.wire)

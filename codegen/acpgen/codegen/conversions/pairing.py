@@ -9,11 +9,11 @@ from acpgen.codegen.model import Api, Class, Field, Method, Named, Type
 
 @dataclass(frozen=True)
 class Place:
-    """A member of a class, or with `holder` a member of the object that the class has in `outer`."""
+    """A member of a class, or with `nested_class` a member of the object that the class has in `outer`."""
 
     field: Field
     outer: Field | None = None
-    holder: Class | None = None
+    nested_class: Class | None = None
 
 
 def is_catch_all(cls: Class) -> bool:
@@ -89,7 +89,7 @@ class Pairing:
             for key, path in self.facts.get("members", {}).items()
             if (name := key.partition(".")[0]) in self.source.classes
         ]
-        return any(place and place.holder is cls and place.field == field for place in places)
+        return any(place and place.nested_class is cls and place.field == field for place in places)
 
     def members(self, cls: Class, other: Class) -> list[tuple[Place, Place]]:
         """Each place in `cls` that has one in `other`."""
@@ -117,5 +117,5 @@ def _place(api: Api, cls: Class, path: str) -> Place | None:
         return None
     if not inner:
         return Place(cls.fields[outer])
-    holders = [each for each in classes_of(api, cls.fields[outer].type) if inner in each.fields]
-    return Place(holders[0].fields[inner], cls.fields[outer], holders[0]) if holders else None
+    nested_classes = [each for each in classes_of(api, cls.fields[outer].type) if inner in each.fields]
+    return Place(nested_classes[0].fields[inner], cls.fields[outer], nested_classes[0]) if nested_classes else None

@@ -15,7 +15,7 @@ from acpgen._shared.agent_link import AgentLink, ClientSide, ask_for_every_updat
 from acpgen._shared.v1_adapter.agent_options import SET_MODEL
 from acpgen._shared.v1_adapter.agent_session import V1Session, new_message_id
 from acpgen._shared.v1_adapter.agent_tools import AgentContext
-from acpgen._shared.v1_adapter.members import HandshakeContext
+from acpgen._shared.v1_adapter.members import UNKNOWN_PEER, HandshakeContext
 from acpgen.conversions import CannotExpress, to_v1, to_v2
 from acpgen.conversions.methods import TO_V1, TO_V2
 from acpgen.rpc import codec
@@ -31,11 +31,10 @@ if TYPE_CHECKING:
 
 Stubs = v1.AgentCaller | v2.AgentCaller
 
-_NO_INFO = v2.Implementation(name="unknown", version="unknown")
 _DISMISSED = v1.RequestPermissionResponse(outcome=v1.CancelledPermissionOutcome())
 
 
-class V1Link(AgentLink, v1.Client):
+class V1AgentLink(AgentLink, v1.Client):
     """The client must run one turn at a time in each session, as v1 does.
 
     Args:
@@ -77,13 +76,13 @@ class V1Link(AgentLink, v1.Client):
             "readTextFile": v1.methods.FS_READ_TEXT_FILE in served,
             "writeTextFile": v1.methods.FS_WRITE_TEXT_FILE in served,
         }
-        # TERMINAL_IN_META: Claude sends it only to a client that asks.
+        # Claude reports a command's output in a tool call's `_meta`, but only to a client that asks for it.
         capabilities["_meta"] = {"terminal_output": True, "terminal_output_delta": True} | capabilities.get("_meta", {})
         return Offer(self, v1.methods.INITIALIZE, codec.from_wire(wire, v1.InitializeRequest))
 
     @cached_property
     def handshake(self) -> v2.InitializeResponse:
-        return to_v2.initialize_response(self.agent.handshake, HandshakeContext(), info=_NO_INFO)
+        return to_v2.initialize_response(self.agent.handshake, HandshakeContext(), info=UNKNOWN_PEER)
 
     @property
     def info(self) -> v2.Implementation | None:
@@ -259,11 +258,11 @@ class V1Link(AgentLink, v1.Client):
         await self._tell(request.session_id, *cut_off, ending)
 
     def _ending(self, raw: Any) -> v2.IdleStateUpdate:
-        """A prompt's result as the state that ends its turn, with the members that v1 lacks (TURN_USAGE)."""
+        """A prompt's result as the state that ends its turn, with the members that v1 lacks, such as `usage`."""
         result = v1.methods.SESSION_PROMPT.decode_result(raw)
         ending = to_v2.prompt_response_as_idle_state_update(result, self._context)
         ending.extra = ending.extra | codec.extras(raw, v1.PromptResponse)
-        if ending.stop_reason == "error":  # ERROR_STOP_REASON
+        if ending.stop_reason == "error":  # v1 does not list it, but some agents end a failed turn so.
             with suppress(DecodeError):
                 ending.error = codec.from_wire(ending.extra.pop("error", None), v2.Error)
         return ending

@@ -75,7 +75,7 @@ class Options:
             self._older["mode"] = carry_rest(modes, option, context, "current_mode_id", "available_modes")
 
     def set_models(self, wire: Any) -> None:
-        """MODELS: they were in an unstable schema once, and no pinned one has them."""
+        """Gemini lists `models` beside `modes`. They were in an unstable schema once, and no pinned one has them."""
         try:
             models = codec.from_wire(wire, _Models)
         except DecodeError as error:

@@ -63,7 +63,7 @@ class _Terminal:
 
     async def run(self) -> None:
         request = self._request
-        # SHELL_LINE: without arguments, anything but the path of a program is a line for the shell.
+        # Some agents send a whole shell line. So without arguments, all but the path of a program goes to the shell.
         is_line = not request.args and not (os.path.isabs(request.command) and os.path.isfile(request.command))
         words = [request.command, *request.args]
         try:

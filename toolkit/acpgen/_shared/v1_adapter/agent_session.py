@@ -8,7 +8,7 @@ from acpgen import v1, v2
 from acpgen._shared.content import FINAL
 from acpgen._shared.v1_adapter.agent_options import Options
 from acpgen._shared.v1_adapter.agent_tools import TERMINAL_KEYS, AgentContext, terminal_updates
-from acpgen._shared.v1_adapter.members import carry_rest
+from acpgen._shared.v1_adapter.members import MAIN_PLAN, UNTITLED_CALL, carry_rest
 from acpgen._shared.values import new_id
 from acpgen.conversions import to_v2
 from acpgen.rpc.cancellation import Cancellable
@@ -78,7 +78,7 @@ class V1Session:
         return chunk
 
     def _repeats_the_prompt(self, update: Any) -> bool:
-        """REPEATS_THE_PROMPT: the client has had the prompt from us already."""
+        """Some agents send the prompt back as chunks. The client has had it from us already."""
         if not isinstance(update, v1.UserMessageChunk) or self.prompt is None:
             return False
         words = "".join("".join(getattr(block, "text", "").split()) for block in self.prompt)
@@ -92,7 +92,7 @@ class V1Session:
             case v1.UserMessageChunk():
                 return ()
             case v1.Plan():
-                return [v2.PlanUpdate(plan=to_v2.plan(update, self._context, plan_id="main"))]
+                return [v2.PlanUpdate(plan=to_v2.plan(update, self._context, plan_id=MAIN_PLAN))]
             case v1.CurrentModeUpdate():
                 self.options.choose("mode", update.current_mode_id)
                 changed = v2.ConfigOptionUpdate(config_options=self.options.all())
@@ -129,9 +129,10 @@ class V1Session:
 
     def permission_request(self, request: v1.RequestPermissionRequest) -> v2.RequestPermissionRequest:
         call = request.tool_call
-        if call.raw_input == {} and call.tool_call_id in self._unfinished:  # EMPTY_INPUT_IN_PERMISSION
+        # OpenCode asks with an empty input, which must not replace the real one that it sent before.
+        if call.raw_input == {} and call.tool_call_id in self._unfinished:
             call.raw_input = None
         self._follow(call, begins=False)
         self._context.locations = call.locations or ()
-        title = call.title or self._unfinished.get(call.tool_call_id) or "A tool call"
+        title = call.title or self._unfinished.get(call.tool_call_id) or UNTITLED_CALL
         return to_v2.request_permission_request(request, self._context, title=title)

@@ -58,7 +58,7 @@ class AgentContext(AdapterContext):
 
 
 def terminal_updates(call: v2.ToolCallUpdate, meta: Mapping[str, Any], agent_name: str) -> Iterator[v2.SessionUpdate]:
-    """TERMINAL_IN_META: the updates that say what those keys of a tool call's `_meta` say."""
+    """Claude and Codex report a command's output and exit in a tool call's `_meta`. This gives them as updates."""
     for key in ("terminal_info", "terminal_output", "terminal_output_delta", "terminal_exit"):
         if not isinstance(report := meta.get(key), dict):
             continue

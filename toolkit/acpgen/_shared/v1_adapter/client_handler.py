@@ -14,10 +14,10 @@ from acpgen._shared.additions import NO_ADDITIONS, Additions
 from acpgen._shared.client_link import Hook, V2Agent, package_version, renamed, with_capabilities
 from acpgen._shared.habits import DROPS_EARLY_UPDATES
 from acpgen._shared.mcp_over_acp import CAPABILITY as MCP_OVER_ACP
-from acpgen._shared.v1_adapter.client_link import V1Link
+from acpgen._shared.v1_adapter.client_link import V1ClientLink
 from acpgen._shared.v1_adapter.client_mcp import OPENERS, acp_servers, without_acp_servers
 from acpgen._shared.v1_adapter.client_updates import V1Writer
-from acpgen._shared.v1_adapter.members import HandshakeContext, carry_rest
+from acpgen._shared.v1_adapter.members import UNKNOWN_PEER, HandshakeContext, carry_rest
 from acpgen._shared.values import listed_values
 from acpgen.conversions import adopt, methods, to_v1, to_v2
 from acpgen.rpc import codec
@@ -32,7 +32,7 @@ Handle = Callable[[Any], Awaitable[Any]]
 
 _STOP_REASONS = listed_values(v1.StopReason)
 _REPEAT_COMMANDS_AFTER = 0.25
-"""Some editors learn a new session's id a moment after its response: see `habits.DROPS_EARLY_UPDATES`."""
+"""Some editors learn a new session's id a moment after its response, and drop the updates that come sooner."""
 
 
 class V1Handler(v1.Agent):
@@ -40,7 +40,7 @@ class V1Handler(v1.Agent):
 
     def __init__(
         self,
-        make_agent: Callable[[V1Link], V2Agent],
+        make_agent: Callable[[V1ClientLink], V2Agent],
         *,
         sse: bool = False,
         acp: bool = False,
@@ -51,8 +51,8 @@ class V1Handler(v1.Agent):
         self._repeats: deque[tuple[float, V1Writer]] = deque()
 
     @cached_property
-    def _link(self) -> V1Link:
-        return V1Link(self.client, self._additions)
+    def _link(self) -> V1ClientLink:
+        return V1ClientLink(self.client, self._additions)
 
     @cached_property
     def _agent(self) -> V2Agent:
@@ -114,8 +114,7 @@ class V1Handler(v1.Agent):
 
     async def _initialize(self, handle: Handle, params: v1.InitializeRequest) -> dict[str, Any]:
         quiet = HandshakeContext()
-        unknown = v2.Implementation(name="unknown", version="unknown")
-        answer = codec.to_wire(await handle(to_v2.initialize_request(params, quiet, info=unknown)))
+        answer = codec.to_wire(await handle(to_v2.initialize_request(params, quiet, info=UNKNOWN_PEER)))
         typed = self._additions.restore(codec.decode(codec.encode(answer), v2.InitializeResponse), answer)
         wire = codec.to_wire(to_v1.initialize_response(typed, quiet))
         if self._sse:

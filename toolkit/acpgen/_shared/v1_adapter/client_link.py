@@ -26,7 +26,7 @@ _NEEDS: dict[str, Request[Any, Any]] = {
 _CANCELLED = v2.IdleStateUpdate(stop_reason="cancelled")
 
 
-class V1Link(ClientLink):
+class V1ClientLink(ClientLink):
     version = 1
 
     def __init__(self, stubs: v1.ClientCaller, additions: Additions) -> None:

@@ -8,29 +8,46 @@ from functools import cached_property
 from typing import Any, Self
 
 from msgspec import UNSET
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from acpgen import v1, v2
 from acpgen._shared.content import FINAL
 from acpgen._shared.tool_content import CONTINUES, ToolContent
-from acpgen._shared.update_writer import WHOLE_MESSAGES, Notifications, UpdateWriter, continued_text
+from acpgen._shared.update_writer import CHUNK_OF, WHOLE_MESSAGES, Notifications, UpdateWriter, continued_text
 from acpgen._shared.v1_adapter.client_options import V1Options
 from acpgen._shared.v1_adapter.client_turns import TurnEndings
-from acpgen._shared.v1_adapter.members import AdapterContext, carry_rest
+from acpgen._shared.v1_adapter.members import MAIN_PLAN, AdapterContext, carry_rest
 from acpgen.conversions import Context, adopt, to_v1
 from acpgen.rpc import codec
 from acpgen.rpc.errors import CapabilityError
 
-_CHUNKS: dict[type, Any] = {whole: chunk for chunk, whole in WHOLE_MESSAGES.items()}
-_CONVERSATION = (*_CHUNKS, *WHOLE_MESSAGES, v2.ToolCallUpdate, v2.ToolCallContentChunk, v2.PlanUpdate, v2.PlanRemoved)
+_CONVERSATION = (*CHUNK_OF, *WHOLE_MESSAGES, v2.ToolCallUpdate, v2.ToolCallContentChunk, v2.PlanUpdate, v2.PlanRemoved)
 """What a v1 agent may send only during a turn."""
 _USER_MESSAGES = (v2.UserMessage, v2.UserMessageChunk)
 _STATES = v2.StateUpdate
-_MAIN_PLAN = "main"
 
 
 def cannot_express(what: str) -> CapabilityError:
     return CapabilityError(f"ACP v1 cannot express {what}")
+
+
+def _patched(before: v2.UsageUpdate | None, update: v2.UsageUpdate) -> v2.UsageUpdate:
+    """Either may be of a subclass, with members of the user's own package."""
+    if before is None:
+        return replace(update)
+    if type(before) is type(update):
+        return replace(before, **{name: value for name, value in asdict(update).items() if value is not UNSET})
+    return adopt(codec.to_wire(before) | codec.to_wire(update), v2.UsageUpdate)
+
+
+def _chunk_kind(message: Any) -> Any:
+    return next(chunk for whole, chunk in CHUNK_OF.items() if isinstance(message, whole))
+
+
+def as_chunks(message: Any, blocks: Sequence[v2.ContentBlock], context: Context) -> list[Any]:
+    """Some blocks of a whole message as chunks, each with the message's other members."""
+    chunks = [_chunk_kind(message)(message_id=message.message_id, content=block) for block in blocks]
+    return [carry_rest(message, chunk, context, "message_id", "content") for chunk in chunks]
 
 
 class V1Context(AdapterContext):
@@ -60,7 +77,7 @@ class V1Writer(UpdateWriter):
         self.commands: v2.AvailableCommandsUpdate | None = None
         """The latest list."""
         self._ended_calls: list[str] = []
-        self._usage: dict[str, Any] = {}
+        self._usage: v2.UsageUpdate | None = None
 
     @cached_property
     def options(self) -> V1Options:
@@ -94,9 +111,7 @@ class V1Writer(UpdateWriter):
             case v2.PlanUpdate() | v2.PlanRemoved() if self._offers.plan is None:
                 return [self._wrap(self._only_plan(update))]
             case v2.UsageUpdate():
-                # v2 sends only what has changed, and v1 needs both numbers each time.
-                self._usage |= codec.to_wire(update)
-                update = adopt(self._usage, v2.UsageUpdate)
+                update = self._usage = _patched(self._usage, update)  # v2 sends only changes, and v1 needs it all.
                 if not (isinstance(update.used, int) and isinstance(update.size, int)):
                     return ()
             case v2.ConfigOptionUpdate():
@@ -160,11 +175,9 @@ class V1Writer(UpdateWriter):
         return messages
 
     def _whole_message(self, message: v2.AgentMessage | v2.AgentThought | v2.UserMessage) -> Notifications:
-        kind = next(chunk for whole, chunk in _CHUNKS.items() if isinstance(message, whole))
-        if (kind.session_update, message.message_id) in self._messages:
+        if (_chunk_kind(message).session_update, message.message_id) in self._messages:
             raise cannot_express("a change to a message that has been sent")
-        chunks = [kind(message_id=message.message_id, content=block) for block in message.content or ()]
-        return self._chunks([carry_rest(message, chunk, self.context, "message_id", "content") for chunk in chunks])
+        return self._chunks(as_chunks(message, message.content or (), self.context))
 
     # Tool calls
 
@@ -216,12 +229,12 @@ class V1Writer(UpdateWriter):
     def _only_plan(self, update: v2.PlanUpdate | v2.PlanRemoved) -> v1.Plan:
         """A client that has not opted in to plans by id has room for one list of steps."""
         if isinstance(update, v2.PlanRemoved):
-            if update.plan_id == _MAIN_PLAN:
+            if update.plan_id == MAIN_PLAN:
                 return carry_rest(update, v1.Plan(entries=[]), self.context, "plan_id")
-        elif isinstance(update.plan, v2.PlanItems) and update.plan.plan_id == _MAIN_PLAN:
+        elif isinstance(update.plan, v2.PlanItems) and update.plan.plan_id == MAIN_PLAN:
             plan = to_v1.plan_items_as_plan(update.plan, self.context)
             return carry_rest(update, plan, self.context, "plan")
-        raise cannot_express(f"to this client any plan but a list with the id {_MAIN_PLAN!r}")
+        raise cannot_express(f"to this client any plan but a list with the id {MAIN_PLAN!r}")
 
 
 class ChildAsToolCall(UpdateWriter):

@@ -1,4 +1,4 @@
-"""Keeps the hand-written conversions from silently losing a member that a later schema, or a user's own, adds."""
+"""What the hand-written conversions share: their stand-in values, their contexts, and a way to lose no member."""
 
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -12,6 +12,12 @@ from acpgen.codec.structs import wire_names
 from acpgen.conversions import CannotExpress, Context
 
 T = TypeVar("T")
+
+MAIN_PLAN = "main"
+"""The id of the one plan that v1 has without the `plan` capability."""
+UNKNOWN_PEER = v2.Implementation(name="unknown", version="unknown")
+"""Stands for the name and version that v2 requires, and a v1 peer need not give."""
+UNTITLED_CALL = "A tool call"
 
 
 class AdapterContext(Context):

@@ -14,7 +14,7 @@ from acpgen.rpc import codec
 from acpgen.rpc.errors import CapabilityError, Code, RpcError, UsageError, needs_extra
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log_failure
-from acpgen.rpc.opening import Holder
+from acpgen.rpc.opening import DetachedContext
 from acpgen.rpc.selectors import select
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class SessionTools:
         self.given, self.over_acp = given, over_acp
         self.declarations: list[v2.McpServer] = []
         self.by_id: dict[str, AcpServer] = {}
-        self.holders: list[Holder] = []
+        self.holders: list[DetachedContext] = []
 
 
 class ToolHost:
@@ -96,7 +96,7 @@ class ToolHost:
         for name, server in servers.as_servers(tools.given, limits):
             if tools not in self._serving:
                 raise UsageError("the connection was closed while the session was being opened")
-            tools.holders.append(holder := Holder())
+            tools.holders.append(holder := DetachedContext())
             if tools.over_acp:
                 server_id = new_id()
                 tools.by_id[server_id] = self._by_id[server_id] = await holder.enter(over_acp.serving(server))

@@ -8,10 +8,10 @@ import anyio
 from msgspec.structs import replace
 
 from acpgen import v1, v2
-from acpgen._shared.agent_link import SESSION_FORK, V2Link
-from acpgen._shared.client_link import Hook
+from acpgen._shared.agent_link import V2AgentLink
+from acpgen._shared.client_link import FORK, Hook
 from acpgen._shared.v1_adapter.client_handler import V1Handler
-from acpgen._shared.v1_adapter.client_link import V1Link
+from acpgen._shared.v1_adapter.client_link import V1ClientLink
 from acpgen._shared.values import listed_values
 from acpgen.conversions import methods
 from acpgen.proxy._diffs import split_diffs
@@ -20,7 +20,7 @@ from acpgen.proxy.adapter._translator import (
     CLIENT_METHODS,
     Connect,
     Handle,
-    KeepsMeta,
+    KeepsEnvelope,
     Translator,
     errors_passed_on,
     route,
@@ -32,20 +32,13 @@ from acpgen.rpc.gates import explain, take_out
 from acpgen.rpc.handler import Route
 from acpgen.rpc.incoming import IncomingRequest, handling
 from acpgen.rpc.log import log
-from acpgen.rpc.method import Gate, Method, Request
+from acpgen.rpc.method import Method, Request
 
 _UPDATE = v1.methods.SESSION_UPDATE
 _OPTION_KINDS = listed_values(v1.PermissionOptionKind)
-_FORK: Request[Any, Any] = Request(
-    SESSION_FORK,
-    v2.ResumeSessionRequest,
-    v2.NewSessionResponse,
-    side="agent",
-    gates=[Gate("capabilities/session/fork", grant="object")],
-)
 
 
-class _Link(KeepsMeta, V2Link):
+class _Link(KeepsEnvelope, V2AgentLink):
     pass
 
 
@@ -61,7 +54,7 @@ class ForV1Client(Translator):
         self._replays: dict[str, dict[str, SessionForV1]] = {}
         """By the id of a session that is being loaded, or of its child: all the sessions of that replay."""
 
-    def _attach(self, client: V1Link) -> "ForV1Client":
+    def _attach(self, client: V1ClientLink) -> "ForV1Client":
         self._client, client.context = client, LenientContext()
         return self
 
@@ -74,7 +67,7 @@ class ForV1Client(Translator):
             "session/delete": partial(self._end, v2.methods.SESSION_DELETE),
         }
         routes = [route(each, own.get(each.name, partial(self.ask_agent, each))) for each in AGENT_METHODS]
-        return [*routes, route(_FORK, partial(self._open, _FORK))]
+        return [*routes, route(FORK, partial(self._open, FORK))]
 
     # From the client
 
@@ -92,11 +85,7 @@ class ForV1Client(Translator):
         return params
 
     async def _open(self, method: Request[Any, Any], params: Any) -> Any:
-        self.opening += 1
-        try:
-            result = await self.link.call(method, self._acceptable(v2.methods.SESSION_NEW, params))
-        finally:
-            self.opening -= 1
+        result = await self.open_session(self.link.call(method, self._acceptable(v2.methods.SESSION_NEW, params)))
         self._session(result.session_id)
         return result
 
@@ -169,10 +158,7 @@ class ForV1Client(Translator):
                 self._client.context.left_out("an update for a session that the client has not opened")
                 return None
             session = self._session(session_id)
-        messages = session.notifications(update)
-        if self.link.meta is not None:
-            messages = [replace(message, meta=self.link.meta) for message in messages]
-        self._post(messages)
+        self._post([self.link.like_received(each, self._client.context) for each in session.notifications(update)])
         if isinstance(update, v2.SubagentUpdate):
             self._add_child(session, update.session_id, replay)
         elif replay and isinstance(update, v2.ReplayComplete) and next(iter(replay)) == session_id:

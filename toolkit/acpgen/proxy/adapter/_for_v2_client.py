@@ -8,8 +8,8 @@ from typing import Any
 import anyio
 
 from acpgen import v1, v2
-from acpgen._shared.agent_link import SESSION_FORK
-from acpgen._shared.v1_adapter.agent_link import V1Link
+from acpgen._shared.client_link import FORK
+from acpgen._shared.v1_adapter.agent_link import V1AgentLink
 from acpgen.conversions import Context, methods
 from acpgen.proxy._diffs import add_patch, diffs_in, is_quick_to_patch, without_texts
 from acpgen.proxy.adapter._translator import (
@@ -17,7 +17,7 @@ from acpgen.proxy.adapter._translator import (
     CLIENT_METHODS,
     Connect,
     Handle,
-    KeepsMeta,
+    KeepsEnvelope,
     Translator,
     as_reply,
     route,
@@ -32,7 +32,6 @@ from acpgen.transports.http_wire import remember
 
 _UPDATE = v2.methods.SESSION_UPDATE
 _MOST_KEYS = 1024
-_FORK: Request[Any, Any] = Request(SESSION_FORK, v2.ResumeSessionRequest, v2.NewSessionResponse)
 
 
 class _KeyedPrompt:
@@ -66,7 +65,7 @@ class _Handler(v2.Agent):
         await self._translator.close()
 
 
-class _Link(KeepsMeta, V1Link):
+class _Link(KeepsEnvelope, V1AgentLink):
     pass
 
 
@@ -97,7 +96,7 @@ class ForV2Client(Translator):
         }
         served = [method for method in AGENT_METHODS if method.name in methods.TO_V1]
         routes = [route(each, own.get(each.name, partial(self.ask_agent, each))) for each in served]
-        return [*routes, route(_FORK, self._fork)]
+        return [*routes, route(FORK, self._fork)]
 
     # From the client
 
@@ -117,11 +116,7 @@ class ForV2Client(Translator):
         return await self._open(self.link.fork(params.session_id, setup), params.cwd)
 
     async def _open(self, opening: Awaitable[v2.NewSessionResponse], cwd: str) -> v2.NewSessionResponse:
-        self.opening += 1
-        try:
-            result = await opening
-        finally:
-            self.opening -= 1
+        result = await self.open_session(opening)
         self._sessions[result.session_id] = _Session(cwd)
         return result
 
@@ -212,7 +207,7 @@ class ForV2Client(Translator):
 
     async def _run_turn(self, session_id: str, session: _Session, run_turn: Callable[[], Awaitable[None]]) -> None:
         try:
-            self.link.meta = None
+            self.link.received = None
             await run_turn()
         except ConnectionClosed:
             return  # `fail_turns` ends it, after the last updates that the agent sent.
@@ -243,10 +238,10 @@ class ForV2Client(Translator):
 
     def receive(self, session_id: str, update: v2.SessionUpdate) -> Awaitable[None] | None:
         link, connection = self.link, self.handler.connection
-        meta, link.meta = link.meta, None
+        params = link.like_received(v2.UpdateSessionNotification(session_id=session_id, update=update), self._context)
+        link.received = None
         if self._muted and session_id in self._muted and not isinstance(update, _NOT_HISTORY):
             return None
-        params = v2.UpdateSessionNotification(session_id=session_id, update=update, meta=meta)
         if isinstance(update, _LOOKED_AT) and self._needs_patches(session_id, update):
             return self._send_with_patches(params)
         self._post(params)

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import UNSET, Raw
 
 from acpgen import v1, v2
 from acpgen._shared.agent_link import AgentLink
+from acpgen._shared.v1_adapter.members import carry_rest
+from acpgen.conversions import Context
 from acpgen.rpc import codec
 from acpgen.rpc.connection import Connection
 from acpgen.rpc.envelope import Envelope, body
@@ -27,6 +29,7 @@ from acpgen.rpc.errors import (
 from acpgen.rpc.handler import Handler, Offer
 from acpgen.rpc.method import Method, Notification, Request, Route
 
+T = TypeVar("T")
 Connect = Callable[[Offer[Any]], Awaitable[None]]
 Handle = Callable[[Any], Awaitable[Any]]
 
@@ -66,17 +69,26 @@ def route(method: Method[Any], handle: Handle) -> Route:
     return Route(method, passing_errors_on)
 
 
-class KeepsMeta(AgentLink):
-    """A link passes on only the update of a notification. This keeps the notification's own `_meta` beside it."""
+class KeepsEnvelope(AgentLink):
+    """A link passes on only the update of a notification. This keeps the notification's other members."""
 
-    meta: dict[str, Any] | None = None
+    received: Any = None
+    """The params of the last `session/update`."""
 
     def acp_routes(self) -> list[Route]:
         routes = super().acp_routes()
         return [Route(each.method, self._update) if each.method.name == "session/update" else each for each in routes]
 
+    def like_received(self, params: T, context: Context) -> T:
+        """The params of a notification to send on, with the other members of the one that was received."""
+        if (received := self.received) is None:
+            return params
+        sent: Any = params
+        sent.meta = received.meta
+        return carry_rest(received, params, context, "session_id", "update", "meta")
+
     def _update(self, params: Any) -> Awaitable[None]:
-        self.meta = params.meta
+        self.received = params
         link: Any = self
         handling: Awaitable[None] = link.session_update(params)
         return handling
@@ -110,6 +122,13 @@ class Translator(ABC):
             client.responder.fallback = partial(_unknown_method, agent)
             agent.responder.fallback = partial(_unknown_method, client)
         return self.link.handshake
+
+    async def open_session(self, request: Awaitable[T]) -> T:
+        self.opening += 1
+        try:
+            return await request
+        finally:
+            self.opening -= 1
 
     async def ask_agent(self, method: Method[Any], params: Any) -> Any:
         send: Any = self.link.call if isinstance(method, Request) else self.link.notify

@@ -17,9 +17,10 @@ from msgspec.structs import replace
 from acpgen import v1, v2
 from acpgen._shared.content import FINAL
 from acpgen._shared.tool_content import CONTINUES
-from acpgen._shared.update_writer import WHOLE_MESSAGES, Notifications, UpdateWriter
+from acpgen._shared.update_writer import CHUNK_OF, WHOLE_MESSAGES, Notifications, UpdateWriter
 from acpgen._shared.v1_adapter.agent_session import new_message_id
-from acpgen._shared.v1_adapter.client_updates import V1Context
+from acpgen._shared.v1_adapter.client_updates import V1Context, as_chunks
+from acpgen._shared.v1_adapter.members import MAIN_PLAN
 from acpgen._shared.values import listed_values
 from acpgen.conversions import CannotExpress, Context
 from acpgen.proxy._diffs import as_v1_diff, split_diffs
@@ -27,7 +28,6 @@ from acpgen.rpc.errors import CapabilityError
 from acpgen.rpc.limits import MIB
 from acpgen.transports.http_wire import remember
 
-_CHUNK_OF: dict[type, Any] = {whole: chunk for chunk, whole in WHOLE_MESSAGES.items()}
 _STOP_REASONS = (*listed_values(v1.StopReason), "error")
 _MOST_OUTPUT = MIB
 """How many characters are kept of the end of a terminal's output."""
@@ -121,7 +121,7 @@ class SessionForV1:
             case v2.ToolCallContentChunk():
                 return [v2.ToolCallUpdate(tool_call_id=update.tool_call_id, title="Tool call", content=[]), update]
             case v2.PlanUpdate(plan=v2.PlanItems() as plan):
-                return [replace(update, plan=replace(plan, plan_id="main"))]
+                return [replace(update, plan=replace(plan, plan_id=MAIN_PLAN))]
         return []
 
     def _reshaped(self, update: Any) -> Sequence[Any]:
@@ -169,7 +169,7 @@ class SessionForV1:
 
     def _whole_message(self, message: Any) -> Sequence[Any]:
         """v1 can only add to a message. So the client gets what is new in it, or else all of it as another message."""
-        kind, blocks = _CHUNK_OF[type(message)], list(message.content or ())
+        kind, blocks = CHUNK_OF[type(message)], list(message.content or ())
         sent = self._messages.get(key := (kind, message.message_id))
         if sent is None and not blocks and isinstance(message, v2.UserMessage):
             return [message]  # It may be the echo that begins a turn.
@@ -180,7 +180,7 @@ class SessionForV1:
             else:
                 self._context.left_out("the replacing of a message (the new text shows as another message)")
                 self._messages[key] = _Sent(new_message_id())
-        return [kind(message_id=message.message_id, content=block, meta=message.meta or None) for block in blocks]
+        return as_chunks(message, blocks, self._context)
 
     # Terminals
 

@@ -1,4 +1,4 @@
-"""Converts between a pydantic model and its twin, the msgspec type of the same name."""
+"""Converts between a pydantic model and its struct class, the msgspec type of the same name."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -17,14 +17,16 @@ def _generated(model: type) -> type:
     return next(base for base in model.__mro__ if base.__module__.endswith(".pydantic._models"))
 
 
-def twin_of(model: type) -> Any:
+def struct_class_of(model: type) -> Any:
     generated = _generated(model)
     return getattr(sibling(generated.__module__.rpartition(".")[0], "_structs"), generated.__name__)
 
 
-def _tag_name(twin: Any) -> str | None:
-    """The attribute for msgspec's tag, which is a class variable in the twin and a field in the model."""
-    hints = (item for base in twin.__mro__ if base not in GENERATED for item in inspect.get_annotations(base).items())
+def _tag_name(struct_class: Any) -> str | None:
+    """The attribute for msgspec's tag, which is a class variable in the struct and a field in the model."""
+    hints = (
+        item for base in struct_class.__mro__ if base not in GENERATED for item in inspect.get_annotations(base).items()
+    )
     return next((name for name, hint in hints if str(hint).startswith("ClassVar[Literal")), None)
 
 
@@ -33,13 +35,13 @@ class Converter:
 
     def __init__(self, model: type[BaseModel]) -> None:
         self.model = model
-        self.twin = twin = twin_of(model)
-        struct, tag, is_open = layout(twin), _tag_name(twin), issubclass(twin, OpenModel)
+        self.struct_class = struct_class = struct_class_of(model)
+        struct, tag, is_open = layout(struct_class), _tag_name(struct_class), issubclass(struct_class, OpenModel)
         defaults = {field.name: field.default for field in fields_of(struct)}
-        hints = get_type_hints(twin, localns=vars(sibling(twin.__module__, "_aliases")))
-        reserved = rules_of(twin)[0].reserved
+        hints = get_type_hints(struct_class, localns=vars(sibling(struct_class.__module__, "_aliases")))
+        reserved = rules_of(struct_class)[0].reserved
 
-        self.wire_names = wire_names(twin) | ({tag: struct.__struct_config__.tag_field or tag} if tag else {})
+        self.wire_names = wire_names(struct_class) | ({tag: struct.__struct_config__.tag_field or tag} if tag else {})
         self.reserved = [(name, reserved[wire]) for name, wire in self.wire_names.items() if wire in reserved]
         """The fields of a catch-all variant that cannot take another variant's tag, with those tags."""
         self.patches = [name for name, default in defaults.items() if default is msgspec.UNSET]
@@ -87,7 +89,7 @@ class Converter:
                 del fields[name]
         for name in self._nested:
             if (item := fields.get(name)) is not None:
-                known = _BY_TWIN.get(type(item))
+                known = _BY_STRUCT_CLASS.get(type(item))
                 fields[name] = known.to_model(item) if known else self._nested_model(item)
         if self._fill:
             return self._fill(fields, self_instance=object.__new__(self.model))
@@ -98,7 +100,7 @@ class Converter:
     def _nested_model(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [
-                known.to_model(item) if (known := _BY_TWIN.get(type(item))) else self._nested_model(item)
+                known.to_model(item) if (known := _BY_STRUCT_CLASS.get(type(item))) else self._nested_model(item)
                 for item in value
             ]
         if isinstance(value, GENERATED):
@@ -106,10 +108,10 @@ class Converter:
             converter = CONVERTERS[getattr(self._models, name)]
             if isinstance(value, FrozenModel):
                 return SHARED_MODELS.get(id(value)) or converter.to_model(value)
-            return _BY_TWIN.setdefault(type(value), converter).to_model(value)
+            return _BY_STRUCT_CLASS.setdefault(type(value), converter).to_model(value)
         return {key: self._nested_model(item) for key, item in value.items()} if isinstance(value, dict) else value
 
-    def twin_arguments(self, model: BaseModel) -> dict[str, Any]:
+    def struct_arguments(self, model: BaseModel) -> dict[str, Any]:
         """The fields that a model is sent with. Nested models are left as they are."""
         fields = model.__dict__.copy()
         for name in self._not_sent:
@@ -136,14 +138,14 @@ CONVERTERS = _Converters()
 SHARED_MODELS: dict[int, Any] = {}
 """For each struct that is a shared default, by its id, the one model that stands for it."""
 
-_BY_TWIN: dict[type, Converter] = {}
+_BY_STRUCT_CLASS: dict[type, Converter] = {}
 
 
 def as_structs(value: Any) -> Any:
-    """A value with every generated model in it, at any depth, turned into its twin."""
-    if isinstance(value, BaseModel) and hasattr(value, "acp_twin"):
+    """A value with every generated model in it, at any depth, turned into a struct."""
+    if isinstance(value, BaseModel) and hasattr(value, "acp_struct_class"):
         converter = CONVERTERS[type(value)]
-        return converter.twin(**as_structs(converter.twin_arguments(value)))
+        return converter.struct_class(**as_structs(converter.struct_arguments(value)))
     if isinstance(value, list | tuple):
         return [as_structs(item) for item in value]
     return {key: as_structs(item) for key, item in value.items()} if isinstance(value, Mapping) else value
