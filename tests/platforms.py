@@ -1,6 +1,8 @@
 """What tests need in order to run on Linux, macOS and Windows."""
 
 import ctypes
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -9,6 +11,8 @@ from pathlib import Path
 
 WINDOWS = sys.platform == "win32"
 WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
+CAT = [sys.executable, "-Sc", "import os\nwhile data := os.read(0, 4096): os.write(1, data)"]
+"""A program that copies its input to its output."""
 
 
 def is_running(pid):
@@ -26,6 +30,11 @@ def is_running(pid):
         return False
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
     return state[:1] not in ("", "Z")
+
+
+def kill(pid):
+    """End a process with no chance to clean up. On Windows, SIGTERM does that."""
+    os.kill(pid, signal.SIGTERM if WINDOWS else signal.SIGKILL)
 
 
 def wait_until_gone(*pids):

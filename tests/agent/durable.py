@@ -1,7 +1,5 @@
 """What a SQL store adds. A subclass gives the `where` fixture."""
 
-import os
-import signal
 import sys
 import threading
 from pathlib import Path
@@ -17,6 +15,7 @@ from acpgen.transports import spawn
 from tests.agent.sessions import SessionsOnAStore, counter, waiting
 from tests.agent.store_contract import StoreContract, append, record_of
 from tests.agent.wire import agent_of, dialogue, said, statuses, talking, wired
+from tests.platforms import kill
 
 ROOT = Path(__file__).parents[2]
 FORMATS = Path(__file__).parent / "formats"
@@ -58,14 +57,14 @@ class SessionsOnSql(SessionsOnAStore, StoreContract):
     async def test_a_finished_turn_survives_a_kill_and_a_killed_one_resumes(self, where, store):
         async with wired(process := node(where), 2) as wire:
             await wire.turn("one", idempotencyKey="a")
-            os.kill(process.pid, signal.SIGKILL)
+            kill(process.pid)
         async with wired(process := node(where), 1, session=False) as second:
             assert dialogue(await second.load(wire.session)) == [("user", "one"), ("agent", "turn 1")]
             await waiting(second)
             # The save that comes each second.
             while not any(b'"Wait"' in entry.body for entry in await store.read(wire.session, 0)):
                 await anyio.sleep(0.05)
-            os.kill(process.pid, signal.SIGKILL)
+            kill(process.pid)
         async with talking(counter(store), 2, session=False) as third:
             replay = await third.load(wire.session)
             assert (said(replay), statuses(replay)) == ("turn 1turn 2", ["pending", "failed"])

@@ -1,5 +1,6 @@
 """What sessions do on every store. A subclass gives the `store` fixture, and `reopen`, which stands for a restart."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import anyio
@@ -55,6 +56,16 @@ class SessionsOnAStore:
                 ("agent", "turn 2"),
             ]
             assert said(await later.turn("three")) == "turn 3"
+
+    async def test_a_windows_folder_is_the_same_in_any_case_and_another_is_not(self, store):
+        async with talking(counter(store), 2, session=False) as wire:
+            for made, asked, same in [("Z:\\Été", "z:/éTÉ/", True), ("/Work", "/work", False)]:
+                await wire.new(cwd=made)
+                await wire.turn("one")
+                listed = (await wire.call("session/list", cwd=asked))["sessions"]
+                assert [each["cwd"] for each in listed] == [made] * same
+                with nullcontext() if same else pytest.raises(Refused, match="cwd"):
+                    await wire.load(cwd=asked)
 
     async def test_a_v2_replay_has_the_prescribed_form(self, store):
         async with talking(counter(store), 2) as wire:

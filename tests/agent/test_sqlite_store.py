@@ -10,6 +10,7 @@ from acpgen.rpc import MissingExtraError, UsageError
 from tests.agent.durable import SessionsOnSql
 from tests.agent.sessions import counter
 from tests.agent.wire import talking
+from tests.platforms import WINDOWS
 
 pytestmark = pytest.mark.anyio
 
@@ -22,7 +23,7 @@ class TestSessions(SessionsOnSql):
 
 @pytest.mark.parametrize("existing", [False, True])
 async def test_the_files_are_private_and_hold_no_server_secrets(tmp_path, existing):
-    path = tmp_path / "new" / "odd ?#%name.db"
+    path = tmp_path / "new" / ("odd #%name.db" if WINDOWS else "odd ?#%name.db")
     if existing:
         path.parent.mkdir()
         path.touch(0o666)
@@ -34,7 +35,7 @@ async def test_the_files_are_private_and_hold_no_server_secrets(tmp_path, existi
             await wire.turn("hi")
         files = sorted(path.parent.iterdir())
         assert [(file.name.removeprefix(path.name), file.stat().st_mode & 0o777) for file in files] == [
-            (suffix, 0o600) for suffix in ("", "-shm", "-wal")
+            (suffix, 0o666 if WINDOWS else 0o600) for suffix in ("", "-shm", "-wal")
         ]
     finally:
         os.umask(umask)

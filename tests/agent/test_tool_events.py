@@ -11,6 +11,7 @@ from acpgen.agent import Files
 from acpgen.rpc import Limits, RpcError, UsageError
 from tests.agent.test_tools import shown
 from tests.agent.wire import PERMISSION, agent_of, choose, of_kind, said, states, statuses, talking
+from tests.platforms import is_running
 from tests.support import notification
 
 pytestmark = pytest.mark.anyio
@@ -294,7 +295,6 @@ async def test_a_local_command_streams_is_bounded_and_keeps_secrets(version, tmp
         assert len(texts(updates)[0]) < 3100
 
 
-@pytest.mark.skipif(os.name == "nt", reason="signal 0 would end the process")
 async def test_a_cancel_ends_a_local_command_and_keeps_its_output(tmp_path):
     async with talking(agent_of(python, local_commands=True), 2, session=False) as wire:
         await wire.new(cwd=str(tmp_path))
@@ -303,5 +303,4 @@ async def test_a_cancel_ends_a_local_command_and_keeps_its_output(tmp_path):
         await wire.cancel()
         assert await wire.ending(call_id) == "cancelled"
         [pid] = texts(await wire.load(cwd=str(tmp_path)))
-        with pytest.raises(ProcessLookupError):
-            os.kill(int(pid), 0)
+        assert not is_running(int(pid))

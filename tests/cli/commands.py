@@ -5,9 +5,10 @@ import os
 import re
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+
+from tests.platforms import wait_until_gone as wait_until_gone
 
 ACPGEN = [sys.executable, "-m", "acpgen.cli"]
 PUPPET = [sys.executable, "-S", str(Path(__file__).with_name("puppet.py"))]
@@ -73,16 +74,3 @@ def listening(name, *args, **env):
             server.banner += line
         server.address = found[1]
         yield server
-
-
-def wait_until_gone(pid):
-    """An orphan stays a zombie where nothing reaps it, as in a container, and that counts as gone."""
-    deadline = time.monotonic() + 30
-    with suppress(ProcessLookupError):
-        while time.monotonic() < deadline:
-            os.kill(pid, 0)
-            with suppress(FileNotFoundError):
-                if ") Z " in Path(f"/proc/{pid}/stat").read_text():
-                    return
-            time.sleep(0.02)
-        raise AssertionError(f"process {pid} is still running")

@@ -71,6 +71,7 @@ def test_a_mistake_gets_one_line(line, code, cause, tmp_path, monkeypatch):
     ("line", "code", "lines"),
     [('run -- "$@" demo <&-', 2, 1), ('run hi -- "$@" demo <&- >&-', 0, 0), ("validate - <&-", 1, 1)],
 )
+@pytest.mark.posix("needs sh")
 def test_a_closed_standard_stream_counts_as_empty(line, code, lines):
     done = subprocess.run(["sh", "-c", f'"$@" {line}', "sh", *ACPGEN], capture_output=True)
     assert (done.returncode, len(done.stderr.splitlines())) == (code, lines)

@@ -13,7 +13,7 @@ import pytest
 from acpgen.cli.run._markdown import split_finished
 from tests.cli.test_run import RUN, SHOWCASE
 
-pty = pytest.importorskip("pty")
+pty = pytest.importorskip("pty", reason="Windows has no pseudo-terminals", exc_type=ImportError)
 
 OUR_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[mKhlAJ]")
 

@@ -119,12 +119,13 @@ def test_tls_and_origins(tmp_path):
             assert "certificate" in editor.greeting["error"]["message"]
 
 
-@pytest.mark.parametrize(("scheme", "number"), [("ws", signal.SIGTERM), ("http", signal.SIGINT), ("ws", signal.SIGHUP)])
-def test_stopping_leaves_no_process_and_tells_the_editor(scheme, number):
+@pytest.mark.parametrize(("scheme", "name"), [("ws", "SIGTERM"), ("http", "SIGINT"), ("ws", "SIGHUP")])
+@pytest.mark.posix("sends signals")
+def test_stopping_leaves_no_process_and_tells_the_editor(scheme, name):
     with listening("serve", "--limit", "shutdown_timeout=2", *PUPPET) as server, Editor(server, scheme) as editor:
         editor.send(request(1, "_ignore"))
         editor.call(2, "_hang")
-        server.send_signal(number)
+        server.send_signal(signal.Signals[name])
         assert editor.read()["error"] == SHUTTING_DOWN
         assert editor.wait() == 1
         server.wait()
@@ -141,6 +142,7 @@ def test_stopping_leaves_no_process_and_tells_the_editor(scheme, number):
         ),
     ],
 )
+@pytest.mark.posix("sends SIGTERM")
 def test_stopping_waits_only_for_the_agents_exit_or_close_grace(limits, last):
     with listening("serve", *PUPPET, ACPGEN_LIMITS=limits) as server, Editor(server, "ws") as editor:
         editor.send(request(1, "_ignore"))

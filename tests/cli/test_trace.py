@@ -14,6 +14,10 @@ from hypothesis import strategies as st
 
 from acpgen.trace import TraceWriter, read_entries
 from tests.cli.commands import ACPGEN, PUPPET, Program, acpgen, lines, notification, request, wait_until_gone
+from tests.platforms import CAT, WINDOWS
+
+PRIVATE = 0o666 if WINDOWS else 0o600
+"""Windows has no modes: a file has the access rules of its folder."""
 
 
 @pytest.fixture
@@ -27,7 +31,7 @@ def records(path):
 
 def test_bytes_pass_unchanged(out):
     odd = b'\xef\xbb\xbf{ "a" : 1.0 }\r\n\n\nnot json \xff\x00\n' + random.Random(0).randbytes(300_000) + b"no newline"
-    done = acpgen("trace", "--out", out, "--", "cat", stdin=odd)
+    done = acpgen("trace", "--out", out, "--", *CAT, stdin=odd)
     assert (done.returncode, done.stdout) == (0, odd)
     assert len(done.stderr.splitlines()) == 21
     assert records(out)[1]["message"] == {"a": 1.0}
@@ -41,7 +45,7 @@ def test_it_records_direction_time_and_message_at_once_and_privately(out):
     assert (asked["from"], asked["message"]) == ("client", request(0, "initialize", protocolVersion=1))
     assert (answered["from"], answered["message"]) == ("agent", answer)
     assert header["time"] <= asked["time"] <= answered["time"]
-    assert stat.S_IMODE(out.stat().st_mode) == 0o600
+    assert stat.S_IMODE(out.stat().st_mode) == PRIVATE
 
 
 def test_faults_are_noted_on_stderr(out):
@@ -56,13 +60,13 @@ def test_runs_at_once_share_a_file(out):
         first.send(request(0, "_ignore"))
         first.call(1, "_ping")
         second.call(0, "_ping")
-    assert stat.S_IMODE(out.stat().st_mode) == 0o600
+    assert stat.S_IMODE(out.stat().st_mode) == PRIVATE
     assert acpgen("validate", out).stdout.startswith(b"0 faults in 5 messages")
 
 
 def test_another_kind_of_file_is_left_alone(out):
     out.write_text("my notes")
-    done = acpgen("trace", "--out", out, "cat")
+    done = acpgen("trace", "--out", out, *CAT)
     assert (done.returncode, out.read_text()) == (1, "my notes")
     assert b"is not a trace" in done.stderr
 
@@ -71,15 +75,17 @@ def test_the_agents_exit_ends_it_with_that_status_and_stderr(out):
     with Program("trace", "--out", out, *PUPPET) as editor:
         editor.send(request(0, "_crash"))
         assert editor.wait() == 3
-        assert editor.stderr.read() == b"last words\n"
+        assert editor.stderr.read().splitlines() == [b"last words"]
 
 
+@pytest.mark.posix("needs sh")
 def test_a_grandchild_that_holds_the_pipe_does_not_keep_it_running(out):
     with Program("trace", "--out", out, "sh", "-c", "exec 3<&0; cat <&3 4>&1 >/dev/null & echo {}") as editor:
         assert editor.wait() == 0
         assert editor.stdout.read() == b"{}\n"
 
 
+@pytest.mark.posix("sends signals")
 def test_a_signal_reaches_the_agent(out):
     with Program("trace", "--out", out, *PUPPET) as editor:
         pid = editor.call(0, "_ping")["result"]["pid"]
@@ -88,7 +94,7 @@ def test_a_signal_reaches_the_agent(out):
     wait_until_gone(pid)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties a child's life to its parent's")
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS cannot tie a child's life to its parent's")
 def test_sigkill_reaches_an_agent_that_is_not_reading(out):
     with Program("trace", "--out", out, *PUPPET) as editor:
         pid = editor.call(0, "_hang")["result"]["pid"]
@@ -96,10 +102,11 @@ def test_sigkill_reaches_an_agent_that_is_not_reading(out):
     wait_until_gone(pid)
 
 
+@pytest.mark.posix("needs ulimit")
 def test_a_full_disk_spares_the_conversation(out):
     said = lines(*[notification("_tick", text="x" * 1000)] * 100)
     limited = ["sh", "-c", 'ulimit -f 4; exec "$@"', "sh", *ACPGEN]
-    done = subprocess.run([*limited, "trace", "--out", out, "cat"], input=said, capture_output=True)
+    done = subprocess.run([*limited, "trace", "--out", out, *CAT], input=said, capture_output=True)
     assert (done.returncode, done.stdout) == (1, said)
     assert b"the trace stops here" in done.stderr
 
@@ -146,7 +153,7 @@ def failure(data):
 
 def traced(out, said):
     """The trace of these lines and their echo, and the timeline of the lines themselves."""
-    assert acpgen("trace", "--out", out, "cat", stdin=said).stdout == said
+    assert acpgen("trace", "--out", out, *CAT, stdin=said).stdout == said
     return out.read_bytes(), acpgen("validate", "--timeline", "-", stdin=said).stdout
 
 
@@ -182,7 +189,7 @@ def test_a_masked_value_stays_masked_wherever_it_comes_again(out):
 
 def test_masking_keeps_numbers_as_written(out):
     line = b'{"jsonrpc":"2.0","method":"_x","params":{"env":[],"n":[1e999,1.10,%b]}}' % (b"9" * 5000)
-    assert acpgen("trace", "--out", out, "cat", stdin=line).stderr == b""
+    assert acpgen("trace", "--out", out, *CAT, stdin=line).stderr == b""
     assert line in out.read_bytes()
 
 

@@ -1,4 +1,3 @@
-import os
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from acpgen.cli.demo_agent import agent as demo
 from acpgen.client import blocking
 from acpgen.rpc import ConnectionClosed, ProcessError, RemoteError, UsageError
 from acpgen.testing import Hang, ScriptedAgent
+from tests.platforms import is_running
 
 
 @pytest.mark.parametrize("protocol", [1, 2])
@@ -48,7 +48,7 @@ def test_it_works_where_a_loop_is_running(backend):
 def test_break_and_ctrl_c_cancel_the_turn():
     def interrupt(session, update):
         if isinstance(update, v2.AgentMessageChunk) and update.content.text == "interrupt":
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -109,8 +109,7 @@ def test_a_connection_that_is_never_closed_ends_its_agent_at_exit():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(done.stdout), 0)
+    assert not is_running(int(done.stdout))
 
 
 def test_a_failed_connect_leaves_no_thread():

@@ -46,6 +46,7 @@ async def test_lines_and_their_endings_pass_unchanged(wire, tmp_path):
     assert [await read(wire, path, **part) for part in ({"line": 4}, {"line": 9}, {"limit": 0})] == ["four", "", ""]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, files are written in place")
 async def test_a_write_replaces_the_file_whole_and_keeps_its_mode_and_mark(wire, tmp_path):
     path, link = tmp_path / "work" / "script", tmp_path / "work" / "link"
     path.write_bytes(b"\xef\xbb\xbfold")
@@ -74,6 +75,7 @@ async def test_a_write_replaces_the_file_whole_and_keeps_its_mode_and_mark(wire,
         "work/folder-link/../x",
     ],
 )
+@pytest.mark.posix("Windows resolves .. before links; tests/windows has its cases")
 async def test_nothing_outside_the_folders_is_reached(wire, tmp_path, path):
     secret = tmp_path / "work-secret"
     (secret / "key").write_text("secret")
@@ -84,6 +86,7 @@ async def test_nothing_outside_the_folders_is_reached(wire, tmp_path, path):
     assert (os.listdir(secret), (secret / "key").read_text()) == (["key"], "secret")
 
 
+@pytest.mark.posix("needs dir_fd")
 async def test_a_link_that_appears_after_the_check_is_not_followed(tmp_path):
     (tmp_path / "outside").mkdir()
     (tmp_path / "outside" / "key").write_text("secret")
@@ -96,6 +99,7 @@ async def test_a_link_that_appears_after_the_check_is_not_followed(tmp_path):
             await attempt
 
 
+@pytest.mark.posix("needs a named pipe")
 async def test_bad_files_get_errors_that_name_the_cause(wire, tmp_path):
     work = tmp_path / "work"
     (work / "latin").write_bytes(b"caf\xe9")
@@ -121,6 +125,7 @@ async def test_files_can_be_read_only(tmp_path):
         assert (await write(wire, tmp_path / "x", "x"))["code"] == -32601
 
 
+@pytest.mark.posix("Windows resolves .. before links; tests/windows has its cases")
 async def test_a_loop_of_links_does_not_hide_a_link_that_leads_out(tmp_path):
     class Buffers(Files):
         async def read(self, path, line, limit):
@@ -177,8 +182,9 @@ async def test_files_can_have_folders_of_their_own_and_relative_paths_start_in_c
 
 async def test_a_folder_of_another_system_is_not_joined_to_a_local_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    async with wired(1, setup={"cwd": "C:\\proj"}, files=True) as (wire, _):
-        for path in ("C:\\proj\\a.txt", "a.txt", tmp_path / "C:\\proj" / "a.txt"):
+    foreign = "/proj" if sys.platform == "win32" else "C:\\proj"
+    async with wired(1, setup={"cwd": foreign}, files=True) as (wire, _):
+        for path in (f"{foreign}/a.txt", "a.txt", f"{tmp_path}/{foreign}/a.txt"):
             assert (await write(wire, path, "x"))["code"] == -32602
     assert os.listdir(tmp_path) == []
 

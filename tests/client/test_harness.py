@@ -221,6 +221,7 @@ async def test_a_file_goes_in_the_best_form_that_the_agent_accepts(
     assert expected.items() <= flat.items()
 
 
+@pytest.mark.posix("needs a named pipe")
 async def test_a_file_that_cannot_be_attached_is_named_and_nothing_is_sent(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "binary").write_bytes(b"\0")

@@ -14,6 +14,7 @@ import pytest
 from acpgen.client import connect
 from acpgen.rpc import ConnectionClosed, UsageError
 from acpgen.testing import Hang, ScriptedAgent, UseTool
+from tests.platforms import is_running
 
 both_versions = pytest.mark.parametrize("protocol", [1, 2])
 DEMO = [sys.executable, "-m", "acpgen.cli", "demo"]
@@ -44,8 +45,7 @@ def test_a_forgotten_connection_leaves_no_process():
         return agent.stubs.connection.transport.pid
 
     pid = asyncio.run(main())
-    with pytest.raises(ProcessLookupError):
-        os.kill(pid, 0)
+    assert not is_running(pid)
 
 
 @both_versions
@@ -98,6 +98,7 @@ def test_a_callback_may_close_the_connection(protocol):
     asyncio.run(main())
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_the_agents_process_starts_in_cwd(tmp_path):
     async def main():
         async with connect(DEMO, cwd=tmp_path) as agent:
@@ -136,6 +137,7 @@ def test_a_sign_in_command_that_the_agent_chose_runs_only_once_approved(tmp_path
     assert (mark.read_text(), str(shown[0]).isprintable()) == ("open", True)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_the_web_back_end_opens_uses_and_closes_in_three_requests():
     def ask(method, path, body=None):
         headers, data = {"content-type": "application/json"}, json.dumps(body).encode()

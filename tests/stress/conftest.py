@@ -1,8 +1,13 @@
 """The size of a run, and the figures that it prints at its end."""
 
-import resource
+import sys
 
 import pytest
+
+if sys.platform == "linux":
+    import resource
+else:
+    collect_ignore_glob = ["*"]  # These tests read /proc and set resource limits.
 
 FIGURES = pytest.StashKey[list]()
 

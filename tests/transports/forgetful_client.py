@@ -10,9 +10,12 @@ from acpgen.rpc import Limits
 from acpgen.transports import spawn
 
 # It ignores the end of its input, and sends one notification.
-AGENT = """read line; echo '{"jsonrpc":"2.0","id":0,"result":{"protocolVersion":1}}'
-printf '{"jsonrpc":"2.0","method":"session/update","params":'
-echo '{"sessionId":"s","update":{"sessionUpdate":"session_info_update"}}}'; exec sleep 60"""
+AGENT = """import time
+input()
+print('{"jsonrpc":"2.0","id":0,"result":{"protocolVersion":1}}')
+print('{"jsonrpc":"2.0","method":"session/update","params":', end="")
+print('{"sessionId":"s","update":{"sessionUpdate":"session_info_update"}}}')
+time.sleep(600)"""
 
 
 class Client(v1.Client):
@@ -20,7 +23,7 @@ class Client(v1.Client):
 
     async def session_update(self, params):
         self.busy = True
-        if sys.argv[1] == "asyncio.run":
+        if sys.argv[1] == "asyncio":
             try:
                 await asyncio.Future()
             finally:
@@ -32,17 +35,17 @@ class Client(v1.Client):
 
 
 async def main():
-    child, client = spawn("sh", "-c", AGENT), Client()
-    agent = await v1.connect(child, client, limits=Limits(exit_grace=0.01))
+    child, client = spawn(sys.executable, "-Suc", AGENT), Client()
+    agent = await v1.connect(child, client, limits=Limits(exit_grace=0.01, terminate_grace=0.2))
     await agent.initialize(protocol_version=1)
     while not client.busy:
         await anyio.lowlevel.checkpoint()
     print(child.pid)
 
 
-if sys.argv[1] == "asyncio.run":
+if sys.argv[1] == "asyncio":
     asyncio.run(main())
-elif sys.argv[1] == "trio.run":
+elif sys.argv[1] == "trio":
     import trio
 
     trio.run(main)

@@ -41,10 +41,10 @@ class Agent(v1.Agent):
         match params.prompt[0].text.split(" ", 1):
             case ["noise"]:
                 print("python noise", end="")
-                libc = ctypes.CDLL(None)
+                libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
                 libc.puts(b"c noise")
                 libc.fflush(None)
-                subprocess.run(["sh", "-c", "echo child noise; cat"], check=True)
+                subprocess.run([sys.executable, "-Sc", "print('child noise', open(0).read())"], check=True)
                 await self.say(f"stdin gave {sys.stdin.read()!r}")
             case ["flood"]:
                 while not self.cancelled:

@@ -1,26 +1,28 @@
 """What a program leaves behind when it exits or forks."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.platforms import WINDOWS, wait_until_gone
+
 
 @pytest.mark.parametrize(
-    ("runner", "expected"), [("asyncio.run", ["cleaned up", "on_close"]), ("trio.run", ["on_close"]), ("bare", [])]
+    ("runner", "expected"), [("asyncio", ["cleaned up", "on_close"]), ("trio", ["on_close"]), ("bare", [])]
 )
 def test_a_forgotten_connection_leaves_no_process(runner, expected):
     program = Path(__file__).with_name("forgetful_client.py")
     done = subprocess.run([sys.executable, program, runner], capture_output=True, text=True, check=True)
     pid, *said = done.stdout.splitlines()
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(pid), 0)
+    wait_until_gone(pid)
     assert said == expected
-    assert done.stderr == ""
+    # Under Wine, or with no console, Windows cannot ask the agent to stop, and a warning says that it was killed.
+    assert done.stderr == "" or (WINDOWS and done.stderr.endswith("did not stop when asked\n"))
 
 
+@pytest.mark.posix("forks")
 def test_a_forked_child_does_not_pass_its_signals_to_the_parents_loop():
     program = """
 import asyncio, os, signal

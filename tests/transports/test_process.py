@@ -13,6 +13,7 @@ import pytest
 from acpgen import v1
 from acpgen.rpc import ConnectionClosed, Limits, ProcessError, ProtocolError
 from acpgen.transports import descriptors, launch, spawn
+from tests.platforms import WINDOWS, wait_until_gone
 
 pytestmark = pytest.mark.anyio
 
@@ -42,15 +43,11 @@ async def talking(child, **limits):
 
 async def gone(pid):
     """Return once the process has ended. A signal takes effect a moment after it is sent."""
-    with suppress(ProcessLookupError):
-        handle = os.pidfd_open(pid)
-        with anyio.fail_after(30):
-            await anyio.wait_readable(handle)
-        os.close(handle)
+    await anyio.to_thread.run_sync(wait_until_gone, pid)
     return True
 
 
-@pytest.fixture(params=["polled", "threads"])
+@pytest.fixture(params=["threads"] if WINDOWS else ["polled", "threads"])
 def io_mode(request, monkeypatch):
     """Threads are how Windows pipes are read and written."""
     monkeypatch.setattr(descriptors, "CAN_POLL", request.param == "polled")
@@ -66,6 +63,7 @@ async def test_large_messages_cross_and_closing_ends_the_process_cleanly(io_mode
         await client.agent.session_cancel(session_id="s")
 
 
+@pytest.mark.posix("sends signals")
 async def test_a_stubborn_agent_gets_sigterm_and_then_is_killed():
     errors = []
     child = spawn(*AGENT, stderr=errors.append)
@@ -76,7 +74,7 @@ async def test_a_stubborn_agent_gets_sigterm_and_then_is_killed():
     assert (child.exit_code, errors[-1]) == (-9, "got SIGTERM")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS cannot follow a process that leaves the group")
 @pytest.mark.parametrize("cancelled", [False, True])
 async def test_no_grandchild_is_left_even_in_another_session(cancelled):
     with anyio.CancelScope() as scope:
@@ -97,7 +95,7 @@ async def test_a_death_fails_the_call_after_the_last_update(io_mode):
             await client.ask("echo again")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs pidfd")
+@pytest.mark.posix("needs sh")
 async def test_a_death_is_seen_while_a_grandchild_holds_the_pipes(io_mode):
     script = "trap '' TERM; exec 3<&0; sleep 600 <&3 & echo $! >&2; read line; printf 'no \\033[2Jkey' >&2; exit 7"
     async with v1.connect(spawn("sh", "-c", script)) as agent:
@@ -108,6 +106,7 @@ async def test_a_death_is_seen_while_a_grandchild_holds_the_pipes(io_mode):
     assert await gone(int(raised.value.stderr[0]))
 
 
+@pytest.mark.posix("needs sh")
 async def test_a_process_can_outlive_its_connection():
     child = spawn("sh", "-c", "exec >&-; exec sleep 600")
     async with v1.connect(child, limits=Limits(exit_grace=0.01)) as agent:
@@ -116,13 +115,21 @@ async def test_a_process_can_outlive_its_connection():
         assert await child.wait() == -15
 
 
+def open_descriptors():
+    found = 0
+    for fd in range(1024):
+        with suppress(OSError):
+            found += bool(os.fstat(fd))
+    return found
+
+
 @pytest.mark.parametrize("child", [lambda: spawn("no-such-agent"), lambda: spawn("sh", cwd="/no-such-folder")])
 async def test_failing_to_start_names_the_cause_and_leaks_nothing(child):
-    before = len(os.listdir("/dev/fd"))
+    before = open_descriptors()
     with pytest.raises(ProcessError, match=r"cannot start .*no-such-"):
         async with v1.connect(child()):
             pass
-    assert len(os.listdir("/dev/fd")) <= before
+    assert open_descriptors() <= before
 
 
 @pytest.mark.parametrize("handler", [None, lambda line: 1 / len(line.replace("printed before the connection", ""))])
@@ -141,24 +148,10 @@ async def test_secrets_stay_out_of_the_environment_unless_asked(inherit, monkeyp
 
 
 async def test_an_oversize_response_fails_its_call():
-    script = """read line; printf '{"result":{"pad":"%09000d"},"jsonrpc":"2.0","id":0}\\n' 0; read line"""
-    async with v1.connect(spawn("sh", "-c", script), limits=Limits(max_message_bytes=2000)) as agent:
+    script = """input(); print('{"result":{"pad":"%09000d"},"jsonrpc":"2.0","id":0}' % 0); input()"""
+    async with v1.connect(spawn(sys.executable, "-Suc", script), limits=Limits(max_message_bytes=2000)) as agent:
         with pytest.raises(ProtocolError, match="max_message_bytes"):
             await agent.initialize(protocol_version=1)
-
-
-async def test_windows_finds_a_cmd_shim_and_keeps_arguments_from_cmd_exe(tmp_path, monkeypatch):
-    monkeypatch.setattr(launch, "WINDOWS", True)
-    for name in ("agent", "agent.cmd"):
-        (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@" "$SYSTEMROOT" >&2\n')
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("SYSTEMROOT", "C:/Windows")
-    async with v1.connect(spawn("agent", "a b", env={"Path": str(tmp_path)})) as agent:
-        with pytest.raises(ProcessError, match=r"agent\.cmd a b C:/Windows"):
-            await agent.initialize(protocol_version=1)
-    with pytest.raises(ProcessError, match="argument 1 contains '&'"):
-        async with v1.connect(spawn("agent", "a & calc", env={"PATH": str(tmp_path)})):
-            pass
 
 
 def test_the_end_of_asyncio_run_closes_a_child_in_a_background_task():
@@ -182,11 +175,14 @@ def test_a_child_gets_what_it_needs_to_reach_the_network(monkeypatch):
     needed = {"HTTPS_PROXY": "a", "http_proxy": "b", "NO_PROXY": "c", "SSL_CERT_FILE": "d", "NODE_EXTRA_CA_CERTS": "e"}
     for name, value in needed.items():
         monkeypatch.setenv(name, value)
-    assert needed.items() <= launch.child_environment().items()
+    assert {
+        (name.upper() if WINDOWS else name, value) for name, value in needed.items()
+    } <= launch.child_environment().items()
     assert "http_proxy" not in launch.child_environment({"HTTP_PROXY": "mine"})
 
 
 def test_a_windows_command_line_keeps_its_backslashes(monkeypatch):
+    monkeypatch.setattr(launch, "WINDOWS", False)
     assert launch.split_command(r"a\ b 'c d' #e") == ["a b", "c d", "#e"]
     monkeypatch.setattr(launch, "WINDOWS", True)
     assert launch.split_command(r""""C:\a b\python.exe" C:\it's.py""") == [r"C:\a b\python.exe", "C:\\it's.py"]

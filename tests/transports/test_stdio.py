@@ -2,12 +2,10 @@
 
 import json
 import os
-import pty
 import signal
 import socket
 import subprocess
 import sys
-import termios
 from contextlib import contextmanager
 from pathlib import Path
 from subprocess import PIPE
@@ -69,6 +67,7 @@ def test_files_work_as_people_save_them(command, tmp_path):
     assert [gist(line) for line in (tmp_path / "out").read_bytes().splitlines()] == [(0, "ok"), "é", (1, "ok")]
 
 
+@pytest.mark.posix("a socket cannot be a standard stream")
 def test_one_socket_works_for_both_directions(command):
     ours, theirs = socket.socketpair()
     with ours, subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=PIPE) as agent:
@@ -82,8 +81,11 @@ def test_one_socket_works_for_both_directions(command):
 
 
 @pytest.mark.parametrize(("ending", "status"), [("eof", 0), ("interrupt", 130)])
+@pytest.mark.posix("needs a pseudo-terminal")
 def test_a_terminal_works_and_stays_blocking(command, ending, status):
-    keyboard, terminal = pty.openpty()
+    import termios
+
+    keyboard, terminal = os.openpty()
     modes = termios.tcgetattr(terminal)
     modes[3] &= ~termios.ECHO
     termios.tcsetattr(terminal, termios.TCSANOW, modes)
@@ -125,6 +127,7 @@ def test_end_of_input_is_seen_behind_a_full_queue(command):
 @pytest.mark.parametrize(
     ("work", "number"), [("wait", signal.SIGINT), ("wait", signal.SIGTERM), ("block", signal.SIGINT)]
 )
+@pytest.mark.posix("sends signals; tests/windows presses Ctrl+C")
 def test_one_signal_stops_it(command, work, number):
     with running(command, work) as agent:
         agent.send_signal(number)
@@ -157,6 +160,7 @@ def test_an_oversize_line_is_refused_by_id_and_the_next_is_served(command):
     assert "max_message_bytes (4096)" in errors
 
 
+@pytest.mark.posix("forks")
 def test_a_forked_worker_can_be_terminated(command):
     assert converse(command, lines(HELLO, prompt("fork")))[0][1:] == ["worker ended with -15", (1, "ok")]
 

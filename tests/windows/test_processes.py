@@ -13,6 +13,7 @@ import pytest
 from acpgen.client import connect
 from acpgen.rpc import ProcessError
 from tests.cli.commands import acpgen
+from tests.cli.test_run import RUN, SHOWCASE
 from tests.client.wire import wired
 from tests.platforms import WINDOWS, is_running, wait_until_gone
 from tests.windows.agent import ORPHAN
@@ -89,7 +90,7 @@ async def test_a_quoted_command_line_starts_a_shim_in_a_folder_with_spaces(tmp_p
 
 
 @pytest.mark.parametrize(("name", "argument", "cause"), [("a.cmd", "a & b", "argument 1"), ("R&D.bat", "a", "'&'")])
-async def test_nothing_is_given_to_cmd_exe_to_interpret(tmp_path, monkeypatch, name, argument, cause):
+async def test_nothing_is_given_to_cmd_exe_to_interpret(tmp_path, name, argument, cause):
     (tmp_path / name).write_text("@echo off\n")
     with pytest.raises(ProcessError, match=cause):
         async with connect([tmp_path / name, argument]):
@@ -114,6 +115,10 @@ async def test_programs_are_found_in_the_order_of_path_and_from_the_sessions_fol
         assert (await output_of(wire, 'echo "a b"&& gradlew x')).splitlines() == ['"a b"', "work/gradlew.bat x"]
 
 
-def test_a_prompt_is_not_expanded(monkeypatch):
-    for prompt in ("*.toml", "~ %PATH% $PATH"):
-        assert acpgen("run", prompt, "--", *AGENT).stdout.decode() == f"{prompt}\n"
+def test_a_prompt_is_not_expanded():
+    assert acpgen("run", "~ %PATH% $PATH *", "--", *AGENT).stdout == b"~ %PATH% $PATH *\n"
+
+
+def test_nobody_is_asked_for_permission_when_the_output_goes_to_the_null_device():
+    done = subprocess.run([*RUN, "edit", *SHOWCASE], input=b"", stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    assert b"Refused: Edit app.py" in done.stderr

@@ -1,15 +1,26 @@
-"""Runs a Windows CPython on Linux, under Wine. `nox -s windows` uses this."""
+"""Runs a Windows CPython on Linux, under Wine. `nox -s windows` uses this.
+
+Usage: python -m tests.windows.wine FOLDER REQUIREMENT... -- ARGUMENT...
+"""
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.windows import random_dll
+
 PYTHON = "3.12"
 ROOT = Path(__file__).parents[2]
 PORTIONS = ("runtime", "toolkit", "generated", "codegen")
+_UNWANTED = (
+    *("mscoree", "mshtml", "winemenubuilder.exe", "winedbg.exe", "explorer.exe"),
+    *("winedevice.exe", "plugplay.exe"),
+)
+"""Parts of Wine that open windows, and its drivers, which double the time that Python takes to start."""
 
 
 def windows_path(path):
@@ -29,6 +40,7 @@ def install(home, requirements):
     shutil.rmtree(home / "lib", ignore_errors=True)
     # Wine 8 aborts in this module. Without it, `platform` asks Windows in another way.
     (home / "DLLs/_wmi.pyd").unlink()
+    (home / random_dll.NAME).write_bytes(random_dll.build())
     packages = home / "Lib/site-packages"
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", packages]
     wheels = ["--platform", "win_amd64", "--python-version", PYTHON, "--only-binary", ":all:"]
@@ -45,8 +57,7 @@ def booted(home, prefix):
     """The environment in which `wine` runs that Python. Leaving the block ends every process of the prefix."""
     search = ";".join(windows_path(home / folder) for folder in (".", "Library/bin", "Scripts"))
     env = os.environ | {"WINEPREFIX": str(prefix), "WINEPATH": search, "WINEDEBUG": "-all", "LC_ALL": "C.UTF-8"}
-    # No offers to install .NET or a browser, no menu entries, and no debugger window after a crash.
-    env["WINEDLLOVERRIDES"] = "mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
+    env["WINEDLLOVERRIDES"] = ",".join(_UNWANTED) + "="
     for name in ("DISPLAY", "VIRTUAL_ENV", "PYTHONDONTWRITEBYTECODE", "PYTHONUTF8", "PYTHONIOENCODING", "TMPDIR"):
         env.pop(name, None)
 
@@ -68,9 +79,23 @@ def booted(home, prefix):
 def run(command, env):
     """Run a Windows program with pipes, as Python under Wine cannot start on some kinds of standard stream."""
     pipe = subprocess.PIPE
-    with subprocess.Popen(["wine", *command], env=env, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as program:
-        program.stdin.close()
-        while data := program.stdout.read1():
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
-    return program.returncode
+    program = subprocess.Popen(["wine", *command], env=env, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT)
+    program.stdin.close()
+    while data := program.stdout.read1():
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    return program.wait()
+
+
+def main(folder, *words):
+    if missing := [name for name in ("wine", "wineserver", "micromamba") if not shutil.which(name)]:
+        sys.exit(f"not on PATH: {', '.join(missing)}. Install wine, wine64 and micromamba.")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    home, split = Path(folder).absolute() / "python", words.index("--")
+    install(home, words[:split])
+    with booted(home, home.with_name("prefix")) as env:
+        return run([home / "python.exe", *words[split + 1 :]], env)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -30,11 +30,10 @@ class Stdio(Pipes):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # This also flushes what was printed earlier, now to stderr.
             sys.stdout.reconfigure(line_buffering=True)
-        if sys.platform == "win32":
+        if sys.platform == "win32" and isinstance(sys.stderr, io.TextIOWrapper):
             # A pipe gets the ANSI code page, in which `print` fails on most of the world's text. Clients expect UTF-8.
-            for stream in (sys.stdout, sys.stderr):
-                if isinstance(stream, io.TextIOWrapper):
-                    stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+            sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
+            sys.stdout = sys.stderr
 
     async def open(self, limits: Limits, tasks: "TaskGroup") -> None:
         self._adopt(*self._private, limits)

@@ -1,6 +1,8 @@
 """What several commands have in common."""
 
 import logging
+import os
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -22,6 +24,14 @@ tls_ca_option = click.option(
     show_envvar=True,
     help="Trust this PEM certificate authority, in place of the system's.",
 )
+
+
+def stdout_is_terminal() -> bool:
+    try:
+        # On Windows the null device counts as a terminal too, but it has no size.
+        return sys.stdout.isatty() and bool(os.get_terminal_size(sys.stdout.fileno()))
+    except OSError:
+        return False
 
 
 def log_to_stderr() -> None:

@@ -1,14 +1,13 @@
 """The command line of `acpgen run`. What does the work is imported only once the line is known to be right."""
 
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from acpgen.cli.options import header_option, log_to_stderr, tls_ca_option
+from acpgen.cli.options import header_option, log_to_stderr, stdout_is_terminal, tls_ca_option
 from acpgen.cli.run._settings import Settings
 
 _AGENT = "acpgen.run.agent"
@@ -96,7 +95,7 @@ def command(ctx: click.Context, /, prompt: str | None, **given: Any) -> None:
       git diff | acpgen run "Review this" --url wss://agents.example.com/acp > review.txt
     """
     settings, argv = Settings(**given), ctx.meta[_AGENT]
-    on_screen = sys.stdout.isatty() and not settings.as_json and not settings.listing
+    on_screen = stdout_is_terminal() and not settings.as_json and not settings.listing
     if mistake := _mistake(ctx, settings, prompt, argv, on_screen):
         raise click.UsageError(mistake)
 
