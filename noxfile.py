@@ -1,6 +1,7 @@
 """Every task of the project. `nox -l` lists them."""
 
 import os
+import sys
 from collections.abc import Sequence
 
 import nox
@@ -13,6 +14,11 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 CORE_EXTRAS = ["pydantic", "codegen", "remote", "sql", "postgres", "otel"]
 PEERS = "tests/interop"
 REAL_AGENTS = "tests/real_agents"
+ON_WINDOWS = [
+    *("tests/windows", "tests/transports", "tests/client", "tests/proxy/test_programs.py"),
+    *(f"tests/agent/test_{name}.py" for name in ("memory_store", "sqlite_store", "own_sessions", "tool_events")),
+    *(f"tests/cli/test_{name}.py" for name in ("group", "mcp_config", "run", "serve", "trace", "validate")),
+]
 WORKERS = str(min(4, (os.cpu_count() or 1) + 1))
 
 
@@ -130,6 +136,23 @@ def integrations(session: nox.Session) -> None:
     """Serve agents of the real frameworks on scripted models, and use real MCP servers."""
     install(session, "all", "test", "frameworks")
     pytest(session, "-m", "integrations")
+
+
+@nox.session
+def windows(session: nox.Session) -> None:
+    """The stdio, client, store and command tests on a Windows CPython. On Linux, needs wine, wine64 and micromamba."""
+    if sys.platform == "win32":
+        install(session, "all", "test")
+        pytest(session, *ON_WINDOWS)
+        return
+    extras = PROJECT["project"]["optional-dependencies"]
+    tools = ("hypothesis", "jsonschema", "pytest", "trio", "trustme")
+    needs = [*PROJECT["project"]["dependencies"], *extras["pydantic"], *extras["remote"], *extras["sql"]]
+    needs += [need for need in nox.project.dependency_groups(PROJECT, "test") if need.startswith(tools)]
+    # Each of these cases starts two interpreters, which is slow under Wine, to check one error message.
+    slow = ["--deselect", "tests/cli/test_run.py::test_failures_are_explained"]
+    arguments = ["-m", "pytest", "-q", "-n", WORKERS, *slow, *ON_WINDOWS, *session.posargs]
+    session.run("python", "-m", "tests.windows.wine", session.cache_dir / "wine", *needs, "--", *arguments)
 
 
 @nox.session

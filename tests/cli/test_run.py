@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -16,7 +17,7 @@ SHOWCASE = ["--", sys.executable, str(Path(__file__).with_name("run_agent.py"))]
 
 def run(*args, **options):
     done = acpgen("run", *args, **options)
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
+    return done.returncode, done.stdout.decode(), done.stderr.decode().replace(os.linesep, "\n")
 
 
 @pytest.mark.parametrize("protocol", "12")
@@ -129,7 +130,10 @@ def test_a_reader_that_leaves_ends_the_run_quietly():
 def test_a_model_and_options_are_set_and_listed(protocol):
     chosen = ["--protocol", protocol, "--model", "large", "--option", "fast=TRUE"]
     assert json.loads(run("settings", *chosen, *SHOWCASE)[1]) == {"model": "large", "fast": True}
-    assert run("--list", "models", *chosen, *SHOWCASE)[1] == "small\t\tSmall\t\nlarge\tcurrent\tLarge\t\n"
+    assert run("--list", "models", *chosen, *SHOWCASE)[1].splitlines() == [
+        "small\t\tSmall\t",
+        "large\tcurrent\tLarge\t",
+    ]
     assert run("--list", "options", *chosen, *SHOWCASE)[1].splitlines()[1] == "fast\ttrue\ttrue, false\tFast"
 
 

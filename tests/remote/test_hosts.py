@@ -18,6 +18,7 @@ from acpgen.testing import TransportSuite
 from acpgen.transports import remote
 from tests.remote.support import INITIALIZE, Bare, http_client, websocket, ws
 from tests.support import NEW_SESSION, Plain, request
+from tests.platforms import WINE
 
 pytestmark = pytest.mark.anyio
 
@@ -34,6 +35,8 @@ def anyio_backend():
 
 @pytest.fixture(scope="class", params=HOSTS, ids="-".join)
 def host(request):
+    if WINE and "trio" in request.param[1]:
+        pytest.skip("not under Wine: trio does not start")
     with hosting(*request.param) as process:
         yield process
 
@@ -73,6 +76,7 @@ class TestMounted(TransportSuite):
             answer = await http.post(host.url, content=body, headers={"content-type": "application/json"})
         assert (answer.status_code, "max_body_bytes" in answer.text) == (413, True)
 
+    @pytest.mark.posix("sends SIGTERM")
     async def test_gzip_holds_nothing_back_and_shutdown_is_prompt_and_announced(self, host):
         """This stops the host, so it comes last."""
         async with http_client(headers={"accept-encoding": "gzip"}) as http, websocket(ws(host.url)) as peer:
@@ -93,6 +97,7 @@ class TestMounted(TransportSuite):
 
 
 @pytest.mark.parametrize("signals", [1, 2])
+@pytest.mark.posix("sends SIGTERM")
 async def test_running_work_may_finish_before_uvicorn_stops_unless_the_signal_comes_twice(signals):
     with hosting("starlette", "uvicorn") as host:
         async with http_client() as http, websocket(ws(host.url)) as peer:
@@ -125,6 +130,7 @@ async def test_a_server_that_is_stopped_from_code_does_not_wait_for_event_stream
                 assert (await events.rest())[-1] == ": shutting down"
 
 
+@pytest.mark.posix("sends SIGTERM")
 async def test_a_stalled_reader_holds_up_uvicorn_only_for_its_graceful_timeout():
     with hosting("starlette", "impatient_uvicorn") as host:
         async with http_client() as http, (client := await Bare(http, host.url).open()).events("s") as unread:

@@ -1,5 +1,6 @@
 """Finds the chosen subcommand, and turns its expected failures into one line."""
 
+import errno
 import sys
 from importlib import import_module
 from typing import Any
@@ -52,6 +53,9 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click exits quietly when the reader of stdout has gone.
         except OSError as error:
+            if sys.platform == "win32" and (error.errno, error.winerror, error.filename) == (errno.EINVAL, None, None):
+                # That is how Windows reports a write to a pipe whose reader has gone.
+                raise BrokenPipeError(errno.EPIPE, error.strerror) from None
             subject = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(f"{subject}{error.strerror or error}") from None
         except Exception as error:

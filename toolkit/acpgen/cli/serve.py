@@ -21,6 +21,7 @@ from acpgen.rpc.log import log
 from acpgen.rpc.transport import REMOTE_CLIENT, Transport
 from acpgen.server import ConnectionHandler, Endpoint, Request, bearer
 from acpgen.transports import spawn
+from acpgen.transports.launch import resolve_command
 from acpgen.transports.relay import relay
 
 _MAX_PROCESSES = 32
@@ -104,7 +105,7 @@ def command(
 
 
 def _forwarder(argv: Sequence[str], env: Mapping[str, str], limits: Limits) -> ConnectionHandler:
-    if shutil.which(argv[0], path=env.get("PATH")) is None:
+    if shutil.which(resolve_command(argv, env)[0], path=env.get("PATH")) is None:
         raise ProcessError(f"cannot start {argv[0]!r}: there is no such program{_module_hint(argv[0])}")
     bindings = network.all_bindings()
 
