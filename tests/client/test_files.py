@@ -72,10 +72,10 @@ async def test_a_write_replaces_the_file_whole_and_keeps_its_mode_and_mark(wire,
         "work/file-link",
         "work/folder-link/key",
         "work/dangling",
-        "work/folder-link/../x",
+        pytest.param("work/folder-link/../x", marks=pytest.mark.posix("it resolves .. before links")),
     ],
 )
-@pytest.mark.posix("Windows resolves .. before links; tests/windows has its cases")
+@pytest.mark.not_wine("it cannot make links")
 async def test_nothing_outside_the_folders_is_reached(wire, tmp_path, path):
     secret = tmp_path / "work-secret"
     (secret / "key").write_text("secret")
@@ -125,7 +125,7 @@ async def test_files_can_be_read_only(tmp_path):
         assert (await write(wire, tmp_path / "x", "x"))["code"] == -32601
 
 
-@pytest.mark.posix("Windows resolves .. before links; tests/windows has its cases")
+@pytest.mark.posix("it resolves .. before links")
 async def test_a_loop_of_links_does_not_hide_a_link_that_leads_out(tmp_path):
     class Buffers(Files):
         async def read(self, path, line, limit):

@@ -53,7 +53,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click exits quietly when the reader of stdout has gone.
         except OSError as error:
-            if sys.platform == "win32" and (error.errno, error.winerror, error.filename) == (errno.EINVAL, None, None):
+            if sys.platform == "win32" and error.errno == errno.EINVAL and not (error.winerror or error.filename):
                 # That is how Windows reports a write to a pipe whose reader has gone.
                 raise BrokenPipeError(errno.EPIPE, error.strerror) from None
             subject = f"{error.filename}: " if error.filename else ""
