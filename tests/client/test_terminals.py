@@ -1,15 +1,14 @@
 import os
 import sys
-from contextlib import suppress
-from pathlib import Path
 
 import anyio
 import pytest
 
 from acpgen.client import Terminals
 from tests.client.wire import wired
+from tests.platforms import is_running
 
-pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "linux", reason="uses sh and /proc")]
+pytestmark = [pytest.mark.anyio, pytest.mark.posix("needs sh; tests/windows runs commands")]
 
 
 async def start(wire, script, **params):
@@ -21,12 +20,6 @@ async def finished(wire, script, **params):
     terminal = await start(wire, script, **params)
     await wire.call("terminal/wait_for_exit", terminalId=terminal)
     return (await wire.call("terminal/output", terminalId=terminal))["result"]
-
-
-def alive(pid):
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
 
 
 async def test_a_command_runs_in_the_session_with_a_safe_environment(tmp_path, monkeypatch):
@@ -47,13 +40,14 @@ async def test_output_is_cut_from_the_start_at_a_character():
 
 
 @pytest.mark.parametrize("how", ["terminal/kill", "terminal/release", "session", "connection"])
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS cannot follow a process that leaves the group")
 async def test_no_process_is_left(how):
     script = "sleep 60 & a=$!; b=$(setsid sh -c 'sleep 60 >/dev/null 2>&1 & echo $!'); echo $$ $a $b; wait"
     async with wired(1, terminals=True) as (wire, session):
         terminal = await start(wire, script)
         while not (pids := (await wire.call("terminal/output", terminalId=terminal))["result"]["output"].split()):
             await anyio.sleep(0.01)
-        assert [*map(alive, pids)] == [True] * 3
+        assert [*map(is_running, pids)] == [True] * 3
         if how == "session":
             await session.close()
         elif how != "connection":
@@ -61,7 +55,7 @@ async def test_no_process_is_left(how):
             after = await wire.call("terminal/wait_for_exit", terminalId=terminal)
             assert after.get("result") == ({"signal": "SIGTERM"} if how == "terminal/kill" else None)
     with anyio.fail_after(10):
-        while any(map(alive, pids)):
+        while any(map(is_running, pids)):
             await anyio.sleep(0.01)
 
 
@@ -119,7 +113,6 @@ async def test_a_terminal_belongs_to_its_session():
         assert answer["error"]["code"] == -32002
 
 
-@pytest.mark.posix("it uses sh")
 @pytest.mark.parametrize(
     ("proxy", "shown"),
     [

@@ -227,6 +227,7 @@ async def test_an_unread_stream_slows_the_agent_and_then_names_the_limit():
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.not_wine("40,000 messages through a pipe take minutes there")
 async def test_a_long_turn_takes_memory_near_the_size_of_its_text(protocol):
     async with connect(DEMO, protocol=protocol, limits=Limits(max_incoming=64)) as agent:
         session = await agent.new_session()

@@ -59,11 +59,12 @@ def test_ctrl_c_ends_a_blocking_call_and_spares_the_agent():
 
 
 def test_ctrl_c_cancels_the_turn_of_a_run():
-    with on_console(*ACPGEN, "run", "-n", "wait", "--", *AGENT) as run:
-        assert run.stdout.readline() == b"waiting\n"
+    with on_console(*ACPGEN, "run", "-n", "--json", "wait", "--", *AGENT) as run:
+        while b"waiting" not in (line := run.stdout.readline()):
+            assert line
         press(run)
+        assert json.loads(run.stdout.readlines()[-1])["stopReason"] == "cancelled"
         assert run.wait() == 130
-        assert b"exited" not in run.stderr.read()
 
 
 def test_ctrl_c_ends_the_wait_for_piped_input():
