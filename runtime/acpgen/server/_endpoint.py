@@ -187,7 +187,7 @@ class Endpoint:
         if request.method == "GET":
             if EVENT_STREAM not in request.headers.get("accept", "").lower():
                 raise Refused(406, f"Accept must include {EVENT_STREAM}")
-            reader = self._find(request).attach(request)
+            reader = self._find(request).attach(request.headers, writes_never_wait=request.writes_never_wait)
             return Response(200, dict(_STREAM_HEADERS), events=reader)
         if request.method == "DELETE":
             self._find(request).abandon("the client closed the connection")

@@ -195,9 +195,8 @@ class HttpLink(Link):
         elif head.method not in self._routes.result_on_connection and (heard or announced):
             remember(self._results, head.key, session, self.limits.max_backlog)
 
-    def attach(self, request: Request) -> Reader:
+    def attach(self, headers: Mapping[str, str], *, writes_never_wait: bool = False) -> Reader:
         """Open or resume the stream that a GET asks for. Its session need not exist yet."""
-        headers = request.headers
         session, last_id = headers.get(http_wire.SESSION_ID) or None, headers.get(http_wire.LAST_EVENT_ID)
         if last_id and not _match_event_id(last_id):
             raise Refused(400, "Last-Event-ID is not the id of an event from this endpoint")
@@ -206,7 +205,7 @@ class HttpLink(Link):
         reader = self._streams.attach(
             session, int(last_id) if last_id else None, follow=mode == ReadMode.FOLLOW, finish=finish
         )
-        if request.writes_never_wait:
+        if writes_never_wait:
             reader.most_unconfirmed = self.limits.max_unconfirmed_bytes
         if finish and session is not None:
             remember(self._known, session, False, self.limits.max_streams)
