@@ -1,5 +1,6 @@
 """How the clients reach a server: HTTP versions, a caller's own client, proxies, and what the libraries log."""
 
+import gc
 import logging
 from base64 import b64encode
 from contextlib import asynccontextmanager, suppress
@@ -142,6 +143,15 @@ async def test_a_callers_used_http2_client_is_never_held_up_by_a_quiet_stream(se
     assert {request.headers["authorization"] for request in endpoint.requests} == {"Basic YW5uOnB3"}
 
 
+async def all_closed(relay):
+    """Older versions of anyio leave a socket to the garbage collector if they are cancelled just as it connects."""
+    with anyio.move_on_after(0.5):
+        await until(lambda: not relay.open_sockets)
+    if relay.open_sockets:
+        gc.collect()
+    await until(lambda: not relay.open_sockets)
+
+
 @on_asyncio
 async def test_a_callers_client_resumes_and_leaves_no_socket_open():
     endpoint = Watched()
@@ -156,8 +166,7 @@ async def test_a_callers_client_resumes_and_leaves_no_socket_open():
                 await agent.session_prompt(session_id="a", prompt=[])
                 relay.cut_all()
             await agent.session_prompt(session_id="a", prompt=[])
-        with anyio.fail_after(3):
-            await until(lambda: not relay.open_sockets)
+        await all_closed(relay)
 
 
 @on_asyncio
@@ -294,3 +303,49 @@ def test_http2_is_not_an_option_of_a_websocket_or_of_a_callers_client():
     for url, options in [("ws://localhost/", {}), ("http://localhost/", {"http_client": httpx2.AsyncClient()})]:
         with pytest.raises(UsageError):
             remote(url, http2=True, **options)
+
+
+class Foreign(Watched):
+    """Looks like a server that is not acpgen's, so its client can neither resume a stream nor repeat a POST."""
+
+    async def respond(self, request, body):
+        answer = await super().respond(request, body)
+        answer.headers.pop("acp-resumable", None)
+        return answer
+
+
+@pytest.mark.parametrize(("http2", "refused", "expected"), [(None, None, "1.1"), (None, "1.1", "2"), (True, None, "2")])
+async def test_a_stream_that_may_not_be_resumed_goes_on_http1_where_a_proxys_reload_spares_it(http2, refused, expected):
+    endpoint = Foreign(refused)
+    async with listen(endpoint, ssl=server_tls()) as listener:
+        await take_turns(remote(listener.url, http2=http2, ssl=client_tls()))
+    assert {request.native["http_version"] for request in endpoint.requests if request.method == "GET"} == {expected}
+
+
+@pytest.mark.parametrize("callers", [False, True])
+async def test_an_idle_http2_socket_that_the_server_has_closed_is_not_used_again(callers):
+    endpoint = Foreign()
+    async with (
+        listen(endpoint) as listener,
+        cutter(listener.port) as relay,
+        http_client(http1=False, http2=True) as own,
+        v1.connect(remote(relay.url(), **{"http_client": own} if callers else {"http2": True})) as agent,
+    ):
+        await agent.initialize(protocol_version=1)
+        for_posts = next(iter(relay.open_sockets))
+        for_posts.cancel()
+        await until(lambda: for_posts not in relay.open_sockets)
+        await anyio.wait_all_tasks_blocked()
+        assert (await agent.session_prompt(session_id="a", prompt=[])).stop_reason == "end_turn"
+
+
+@on_asyncio
+async def test_closing_while_a_callers_client_opens_a_socket_leaves_none_open():
+    async with listen(Watched()) as listener, cutter(listener.port) as relay:
+        for steps in range(0, 30, 2):
+            async with http_client(http1=False, http2=True) as own:
+                async with v1.connect(remote(relay.url(), http_client=own)) as agent:
+                    await agent.initialize(protocol_version=1)
+                    for _ in range(steps):
+                        await anyio.lowlevel.checkpoint()
+                await all_closed(relay)

@@ -95,7 +95,7 @@ class RequestParser:
             return
         parser, headers, named = self._parser, self._headers, dict(self._headers)
         version, method = parser.get_http_version().encode(), parser.get_method()
-        if len(self._target) + sum(map(len, named.values())) > MAX_HEAD_BYTES:
+        if len(self._target) + sum(map(len, named)) + sum(map(len, named.values())) > MAX_HEAD_BYTES:
             raise _too_large()
         if version not in (b"1.1", b"1.0"):
             raise _invalid()

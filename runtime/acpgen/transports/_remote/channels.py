@@ -40,13 +40,18 @@ class OwnChannel(Channel):
         self._connection = network.connection(http1=http1, http2=http2, keep_idle=_KEEP_IDLE)
 
     async def send(self, method: str, headers: Mapping[str, str], body: bytes | None) -> httpcore2.Response:
-        return await self._connection.handle_async_request(self._network.request(method, headers, body))
+        response = await self._connection.handle_async_request(self._network.request(method, headers, body))
+        self._socket: httpcore2.AsyncNetworkStream = response.extensions["network_stream"]
+        return response
 
     async def aclose(self) -> None:
         await self._connection.aclose()
 
     def is_reusable(self) -> bool:
-        return super().is_reusable() and self._connection.is_available() and not self._connection.has_expired()
+        if not super().is_reusable() or not self._connection.is_available() or self._connection.has_expired():
+            return False
+        # An idle socket that has something to read is being closed. httpcore2 checks for that only on HTTP/1.1.
+        return not self._socket.get_extra_info("is_readable")
 
 
 class CallersChannel(Channel):
@@ -94,7 +99,10 @@ class _Body:
 
 
 class _UnsharedHost(bytes):
-    """A host's name that equals only itself. A pool shares a socket between requests whose hosts are equal."""
+    """A host's name that equals only itself. A pool shares a socket between requests whose hosts are equal.
+
+    httpx2 has no setting that keeps a request off a shared HTTP/2 socket, nor a way to copy a client's settings.
+    """
 
     def __eq__(self, other: Any) -> bool:
         return self is other

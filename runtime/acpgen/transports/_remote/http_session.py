@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from typing import NamedTuple
 
 import anyio
@@ -21,7 +21,7 @@ from acpgen.transports._remote.network import (
     read_body,
 )
 from acpgen.transports._remote.retry import Retry
-from acpgen.transports._remote.target import LinkError, Target
+from acpgen.transports._remote.target import HttpStatusError, LinkError, Target
 from acpgen.transports.http_wire import CONNECTION_ID, EVENT_STREAM, JSON, POST_ID, RESUMABLE, SESSION_ID
 from acpgen.transports.log_filter import library_logs_hidden
 
@@ -138,7 +138,7 @@ class HttpSession:
 
     async def _post(self, message: bytes, session: str | None, own: Mapping[str, str]) -> Answer:
         headers = self._headers(session, {"content-type": JSON, **own})
-        if len(message) > _LARGE and self._http2 and self._network.is_secure and self.target.http_client is None:
+        if len(message) > _LARGE and self._may_try_http1():
             # On HTTP/2, httpcore2 never reads a refusal that comes before the whole body is sent, such as a proxy's
             # 413. It waits for room to send the rest. So HTTP/1.1 is used if the server takes it.
             try:
@@ -159,12 +159,30 @@ class HttpSession:
     async def stream(self, session: str | None, own: Mapping[str, str]) -> AsyncIterator[AsyncIterator[bytes]]:
         """Open an event stream and give its bytes. A refusal raises `HttpStatusError`."""
         headers = self._headers(session, {"accept": EVENT_STREAM, **own})
-        async with self._request("GET", headers, None, self._http2) as (response, chunks):
+        async with AsyncExitStack() as stack:
+            chunks = None
+            if self._may_try_http1() and not self.resumable and self.target.http2 is None:
+                # A proxy that reloads lets its streams finish, but on HTTP/2 it says GOAWAY, and httpcore2 then drops
+                # them. This one may be impossible to resume.
+                try:
+                    chunks = await stack.enter_async_context(self._stream(headers, http2=False))
+                except (LinkError, HttpStatusError) as error:
+                    if isinstance(error, HttpStatusError) and error.status not in _MAYBE_WRONG_VERSION:
+                        raise
+            yield chunks or await stack.enter_async_context(self._stream(headers, self._http2))
+
+    @asynccontextmanager
+    async def _stream(self, headers: Mapping[str, str], http2: bool) -> AsyncIterator[AsyncIterator[bytes]]:
+        async with self._request("GET", headers, None, http2) as (response, chunks):
             if response.status != 200:
                 raise self.target.refused(response.status, await read_body(chunks, ERROR_BYTES))
             if not "".join(header_values(response, b"content-type")).lower().startswith(EVENT_STREAM):
                 raise ConnectionClosed(f"{self.target.place} answered a GET with no {EVENT_STREAM}")
             yield chunks
+
+    def _may_try_http1(self) -> bool:
+        """Whether HTTP/2 was agreed over TLS by our own client, so that the server may well speak both."""
+        return self._http2 and self._network.is_secure and self.target.http_client is None
 
     async def delete(self) -> None:
         """Tell the server that the connection is over, if it can be told quickly."""
