@@ -146,8 +146,11 @@ async def test_a_quiet_link_is_pinged_and_closed_in_good_order():
 async def test_a_server_that_does_not_read_slows_the_sender():
     async with connected() as (agent, server), anyio.create_task_group() as tasks:
         await initialize(agent, server, Opcode.TEXT)
-        with anyio.move_on_after(0.01):  # anyio stops reading a socket only once a read has had to wait.
-            await server.stream.receive()
+        # anyio stops reading the server's socket only once a read has had to wait, and has then finished.
+        async with anyio.create_task_group() as reading:
+            reading.start_soon(server.next)
+            await anyio.wait_all_tasks_blocked()
+            await agent.session_cancel(session_id="x")
         sent = []
 
         async def flood():

@@ -116,10 +116,10 @@ def peek(message: bytes) -> Head | None:
     """Read a message's head. None if it is not a JSON object."""
     try:
         head = _decode(message)
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         try:
             head = _decode(codec.repair_surrogates(message.removeprefix(BOM_UTF8)))
-        except (ValueError, RecursionError):
+        except (msgspec.DecodeError, ValueError, RecursionError):
             return None
     if head.method is not None and not isinstance(head.method, str):
         head.method = ""

@@ -184,7 +184,7 @@ class Checker:
 def _version_in(half: Raw | bytes) -> int | None:
     try:
         return msgspec.json.decode(half, type=_Handshake).protocol_version
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return None
 
 
