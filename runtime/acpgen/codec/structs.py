@@ -126,7 +126,7 @@ def untagged(value: T) -> T:
     """Take the tag off a variant that stands where no union asks for one, so that it is not sent."""
     given: Any = value
     if isinstance(value, GENERATED):
-        if bare := _without_tag(type(given)):
+        if bare := _without_tag(given.__class__):
             extra = {"extra": value.extra} if isinstance(value, OpenModel) else {}
             given = bare(**{name: getattr(value, name) for name in layout(bare).__struct_fields__}, **extra)
     elif hasattr(given, "acp_shallow"):

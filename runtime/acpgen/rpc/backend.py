@@ -55,6 +55,12 @@ class Backend(ABC):
         self.cancel_scope: Callable[[], anyio.CancelScope] = library.create_cancel_scope
         self.cancelled = library.cancelled_exception_class()
 
+    def shield(self) -> anyio.CancelScope:
+        """Like `anyio.CancelScope(shield=True)`, which must first find out which event loop is running."""
+        scope = self.cancel_scope()
+        scope.shield = True
+        return scope
+
     @abstractmethod
     def condition(self) -> Condition: ...
 

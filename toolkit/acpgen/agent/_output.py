@@ -47,7 +47,10 @@ class Output:
 
     async def think(self, content: str | v2.ContentBlock) -> None:
         """Add to the reasoning that the client shows apart from the reply."""
-        await self._write(content, thought=True)
+        if (stream := self._thinking) is None or stream.room <= 0:
+            return await self._write(content, thought=True)
+        self._updates.write(stream, content)
+        return await self._updates.connection.drain()
 
     def end_message(self) -> None:
         """Make the next `say` or `think` start a new message."""

@@ -44,8 +44,7 @@ class Saver:
     async def save(self, prompt: Entry | None = None) -> None:
         """Wait for any earlier save, and then save. It cannot be cancelled."""
         backend = self._connection.backend
-        with backend.cancel_scope() as scope:
-            scope.shield = True
+        with backend.shield():
             while self._saving:
                 self._save_ended = self._save_ended or backend.condition()
                 await self._save_ended.wait()

@@ -111,7 +111,7 @@ class Sessions:
             if self._open_record(record.id):
                 raise SessionExists
         else:
-            with anyio.CancelScope(shield=True):
+            with self._link.connection.backend.shield():
                 await catalog.create(record)
         return None
 
