@@ -16,9 +16,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from acpgen.server import Endpoint
 from acpgen.testing import TransportSuite
 from acpgen.transports import remote
+from tests.platforms import WINE
 from tests.remote.support import INITIALIZE, Bare, http_client, websocket, ws
 from tests.support import NEW_SESSION, Plain, request
-from tests.platforms import WINE
 
 pytestmark = pytest.mark.anyio
 
