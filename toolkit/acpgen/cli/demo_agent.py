@@ -9,7 +9,7 @@ from acpgen.rpc.errors import RemoteError
 
 agent = Agent(
     "acpgen-demo",
-    version="0.1.0",
+    version="0.2.0",
     title="acpgen demo",
     accepts=["image", "audio", "resource"],
     mcp=["stdio", "http"],

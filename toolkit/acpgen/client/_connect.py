@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Listener = Callable[[Session, v2.SessionUpdate], object]
 
-_INFO = v2.Implementation(name="acpgen", version="0.1.0")
+_INFO = v2.Implementation(name="acpgen", version="0.2.0")
 
 
 def connect(
