@@ -64,32 +64,32 @@ class Scheduler(Inbox):
     def put_nowait(self, message: bytes) -> None:
         if self._traffic.enabled:
             self._traffic.log("received", message)
-        envelope: Envelope | Unreadable | None
         if self._stopped:
             return
         try:
             envelope = read_clean(message)
         except Exception:
-            envelope = None
-        if envelope is None or not envelope.jsonrpc or (envelope.method is UNSET and envelope.id is UNSET):
-            envelope = read(message)
-            if not isinstance(envelope, Envelope):
-                if envelope is not None:
-                    self._refuse(envelope)
+            envelope = Envelope()
+        if not envelope.jsonrpc or (envelope.method is UNSET and envelope.id is UNSET):
+            if not isinstance(mended := read(message), Envelope):
+                if mended is not None:
+                    self._refuse(mended)
                 return
+            envelope = mended
+        size = len(message)
         if envelope.method is UNSET:
             self._put_response(None if envelope.id is UNSET else envelope.id, envelope)
         elif envelope.id is not UNSET:
             if not self._traffic.enabled and self._traffic.refresh():
                 self._traffic.log("received", message)
-            request = self._by_id[envelope.id] = IncomingRequest(envelope, len(message), envelope.id, self._received)
+            request = self._by_id[envelope.id] = IncomingRequest(envelope, size, envelope.id, self._received)
             self._put_request(request)
-        elif envelope.method not in self.urgent or not self._put_urgent(envelope, len(message)):
+        elif envelope.method not in self.urgent or not self._put_urgent(envelope, size):
             if self._received == self._handled:
                 self._wake_handler()
-            self._notifications.append(IncomingNotification(envelope, len(message)))
+            self._notifications.append(IncomingNotification(envelope, size))
             self._received += 1
-            self._grow(len(message))
+            self._grow(size)
 
     def put_oversize(self, head: bytes, tail: bytes) -> None:
         reason = f"the message is larger than Limits.max_message_bytes ({self._limits.max_message_bytes})"
@@ -218,18 +218,18 @@ class Scheduler(Inbox):
         self._tasks.start("a notification handler", self._handle_notifications)
 
     async def _handle_notifications(self) -> None:
-        queue, notify = self._notifications, self._responder.notify
+        queue, notify, set_handling = self._notifications, self._responder.notify, handling.set
         try:
             while not self._stopped:
                 if not queue:
-                    handling.set(None)
+                    set_handling(None)
                     self._changed.notify_all()
                     await self._arrived.wait()
                 elif self._starting or self._resuming:
                     await self._tasks.backend.pause()
                 else:
                     notification = self._current = queue.popleft()
-                    handling.set(notification)
+                    set_handling(notification)
                     try:
                         await notify(notification.message)
                     except Exception as error:
