@@ -146,7 +146,7 @@ def windows(session: nox.Session) -> None:
         pytest(session, *ON_WINDOWS)
         return
     extras = PROJECT["project"]["optional-dependencies"]
-    tools = ("hypothesis", "jsonschema", "pytest", "trio", "trustme")
+    tools = ("fastapi", "hypothesis", "jsonschema", "pytest", "trio", "trustme")
     needs = [*PROJECT["project"]["dependencies"], *extras["pydantic"], *extras["remote"], *extras["sql"]]
     needs += [need for need in nox.project.dependency_groups(PROJECT, "test") if need.startswith(tools)]
     # Each of these cases starts two interpreters, which is slow under Wine, to check one error message.

@@ -49,13 +49,14 @@ def install(home, requirements):
     (packages / "acpgen.pth").write_text("".join(f"{windows_path(ROOT / portion)}\n" for portion in PORTIONS))
     (packages / "acpgen-0.dist-info").mkdir()
     (packages / "acpgen-0.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: acpgen\nVersion: 0\n")
+    (home / "acpgen.cmd").write_text("@python -m acpgen.cli %*\n")
     stamp.write_text(wanted)
 
 
 @contextmanager
 def booted(home, prefix):
     """The environment in which `wine` runs that Python. Leaving the block ends every process of the prefix."""
-    search = ";".join(windows_path(home / folder) for folder in (".", "Library/bin", "Scripts"))
+    search = ";".join(windows_path(home / folder) for folder in (".", "Library/bin"))
     env = os.environ | {"WINEPREFIX": str(prefix), "WINEPATH": search, "WINEDEBUG": "-all", "LC_ALL": "C.UTF-8"}
     env["WINEDLLOVERRIDES"] = ",".join(_UNWANTED) + "="
     for name in ("DISPLAY", "VIRTUAL_ENV", "PYTHONDONTWRITEBYTECODE", "PYTHONUTF8", "PYTHONIOENCODING", "TMPDIR"):
