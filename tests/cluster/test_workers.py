@@ -1,11 +1,13 @@
 """`uvicorn --workers 2`: the kernel gives each new socket to either worker."""
 
+import inspect
 import os
 import signal
 from contextlib import ExitStack
 
 import httpx2
 import pytest
+import uvicorn
 
 from acpgen.client import connect
 from acpgen.transports import HttpStatusError, remote
@@ -18,7 +20,10 @@ pytestmark = [pytest.mark.cluster, pytest.mark.anyio]
 def node(database, tmp_path_factory):
     with ExitStack() as stack:
         node = Node(stack, tmp_path_factory.mktemp("workers"), "workers")
-        node.start(database, "--workers", "2", "--timeout-worker-healthcheck", "100", named=False)
+        # uvicorn replaces a worker that is paused for long. Older versions have no such option.
+        known = "timeout_worker_healthcheck" in inspect.signature(uvicorn.Config).parameters
+        patience = ["--timeout-worker-healthcheck", "100"] if known else []
+        node.start(database, "--workers", "2", *patience, named=False)
         node.wait_until(lambda: node.log.read_text().count("Application startup complete") == 2)
         yield node
 
