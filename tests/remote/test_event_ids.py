@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acpgen.rpc import Limits
-from acpgen.server import Request
 from acpgen.server._tail import Tail, TailBudget
 from acpgen.transports._remote.events import EventParser
 from tests.remote.support import Events, Puppet, bare
@@ -126,7 +125,7 @@ async def test_a_post_is_delivered_only_if_its_number_is_new_in_its_slot():
 def attach(endpoint, **headers):
     """A reader that the test drives itself, with no socket to buffer for it."""
     named = {name.replace("_", "-"): value for name, value in headers.items()}
-    return endpoint.agent.transport.attach(Request("GET", named))
+    return endpoint.agent.transport.attach(named)
 
 
 async def next_messages(reader):
