@@ -348,3 +348,18 @@ def test_the_end_of_asyncio_run_waits_for_a_task_that_has_not_started():
 
     asyncio.run(main())
     assert steps == ["cleaned"]
+
+
+@on_asyncio
+async def test_a_block_lets_an_earlier_cancel_pass_although_its_own_interrupted_the_clean_up():
+    async def work():
+        with Cancellable(current_backend(), 1) as block:
+            asyncio.current_task().cancel()
+            try:
+                await asyncio.Future()
+            finally:
+                asyncio.get_running_loop().call_soon(block.cancel)
+                await asyncio.Future()
+
+    await asyncio.wait([task := asyncio.create_task(work())])
+    assert task.cancelled()

@@ -32,7 +32,7 @@ class Cancellable:
 
     __slots__ = (
         *("_backend", "_earlier_cancels", "_grace", "_inner", "_number", "_outer", "_task", "_timer", "_unwinding"),
-        *("cancel_called", "cancelled_caught"),
+        *("cancel_called", "cancelled_caught", "_cancels_when_sent"),
     )
 
     def __init__(self, backend: Backend, grace: float) -> None:
@@ -77,7 +77,9 @@ class Cancellable:
             return
         if task is None:
             outer.cancel()
-        elif isinstance(task, WatchedTask):
+            return
+        self._cancels_when_sent = task.cancelling()
+        if isinstance(task, WatchedTask):
             if task.cancelled_at_exit and task.cancelling() > self._earlier_cancels:
                 self._start_grace(task)
             elif any(self._number in blocks for blocks in task.unwinding):
@@ -86,9 +88,8 @@ class Cancellable:
                 task.watchers += (self._watch,)
             outer.cancel(self._reason)
         else:
-            cancels = task.cancelling()
-            outer.cancel()
-            self._poll(task, cancels)
+            outer.cancel(self._reason)
+            self._poll(task, self._cancels_when_sent)
 
     @property
     def _reason(self) -> str:
@@ -141,7 +142,11 @@ class Cancellable:
             raise
         if task is not None and self.cancel_called:
             # anyio knows its cancel by the message, which a library may drop. The count also shows others' cancels.
-            ours = (ours or isinstance(error, asyncio.CancelledError)) and task.cancelling() <= self._earlier_cancels
+            # Before Python 3.13 a failed TaskGroup leaves that count too high, so if our cancel did not interrupt the
+            # clean-up after another one, only later cancels count.
+            alone = str(error).endswith(self._reason) and not isinstance(error.__context__, asyncio.CancelledError)
+            known = max(self._cancels_when_sent if alone else 0, self._earlier_cancels)
+            ours = (ours or isinstance(error, asyncio.CancelledError)) and task.cancelling() <= known
         if not ours:
             self._raise_if_failure(task, error)
         self.cancelled_caught = ours

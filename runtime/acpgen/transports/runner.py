@@ -13,6 +13,7 @@ import anyio
 
 from acpgen.rpc.agent import AgentSource, serve
 from acpgen.rpc.errors import LimitError
+from acpgen.rpc.exits import contain_exits
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_from_environment, whole_tracebacks
 from acpgen.transports._standard import Stdio
@@ -81,6 +82,7 @@ def run_on_stdio(work: Callable[[Stdio], Awaitable[object]], backend: Literal["a
 
     async def main() -> None:
         whole_tracebacks.set(True)
+        contain_exits()
         token = anyio.lowlevel.current_token()
 
         def stop(number: int, frame: FrameType | None) -> None:

@@ -15,6 +15,7 @@ import click
 import msgspec
 
 from acpgen.rpc.errors import MissingExtraError, UsageError, ungrouped
+from acpgen.rpc.exits import contain_exits
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.method import Bindings
 from acpgen.rpc.transport import Transport
@@ -115,6 +116,7 @@ def run_until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
         scope.cancel()
 
     async def main() -> None:
+        contain_exits()
         if sys.platform == "win32":
             await work()  # There, Ctrl+C cancels the main task by itself, and the run ends in KeyboardInterrupt.
             return
