@@ -347,7 +347,7 @@ RULES: Final[dict[type, Rules]] = {
     OtherElicitationPropertySchema: Rules(reserved={"type": ("string", "number", "integer", "boolean", "array")}),
     OtherMultiSelectItems: Rules(reserved={"type": ("string",)}),
     OtherStateUpdate: Rules(reserved={"state": ("running", "idle", "requires_action", "unknown")}),
-    PermissionOption: Rules(default_on_error=("_meta",)),
+    PermissionOption: Rules(default_on_error=("_meta",), copies={"name": "optionId"}),
     Plan: Rules(
         default_on_error=("entries", "_meta"), skip_invalid_items=("entries",), constants={"sessionUpdate": "plan"}
     ),
@@ -374,6 +374,7 @@ RULES: Final[dict[type, Rules]] = {
     ResourceLink: Rules(
         default_on_error=("annotations", "description", "mimeType", "size", "title", "_meta"),
         constants={"type": "resource_link"},
+        copies={"name": "uri"},
     ),
     ResumeSessionRequest: Rules(
         default_on_error=("_meta",),
@@ -471,6 +472,7 @@ RULES: Final[dict[type, Rules]] = {
         skip_invalid_items=("content", "locations"),
         not_null=("kind", "status"),
         constants={"sessionUpdate": "tool_call"},
+        fallbacks={"title": ""},
     ),
     ToolCallLocation: Rules(default_on_error=("line", "_meta")),
     ToolCallUpdateFields: Rules(

@@ -413,7 +413,7 @@ RULES: Final[dict[type, Rules]] = {
         reserved={"state": ("running", "idle", "requires_action", "unknown")},
     ),
     OtherToolCallContent: Rules(reserved={"type": ("content", "diff", "terminal", "session")}),
-    PermissionOption: Rules(default_on_error=("_meta",)),
+    PermissionOption: Rules(default_on_error=("_meta",), copies={"name": "optionId"}),
     PlanEntry: Rules(default_on_error=("_meta",), fallbacks={"priority": "medium", "status": "pending"}),
     PlanItems: Rules(default_on_error=("_meta",), skip_invalid_items=("entries",), constants={"type": "items"}),
     PlanMarkdown: Rules(default_on_error=("path", "_meta"), constants={"type": "markdown"}),
@@ -449,6 +449,7 @@ RULES: Final[dict[type, Rules]] = {
         default_on_error=("title", "description", "icons", "mimeType", "size", "annotations", "_meta"),
         skip_invalid_items=("icons",),
         constants={"type": "resource_link"},
+        copies={"name": "uri"},
     ),
     ResumeSessionRequest: Rules(default_on_error=("_meta",), default_on_null=("additionalDirectories", "mcpServers")),
     ResumeSessionResponse: Rules(

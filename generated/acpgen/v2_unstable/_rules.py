@@ -522,7 +522,7 @@ RULES: Final[dict[type, Rules]] = {
         reserved={"state": ("running", "idle", "requires_action", "unknown")},
     ),
     OtherToolCallContent: Rules(reserved={"type": ("content", "diff", "terminal", "session")}),
-    PermissionOption: Rules(default_on_error=("_meta",)),
+    PermissionOption: Rules(default_on_error=("_meta",), copies={"name": "optionId"}),
     PlanEntry: Rules(default_on_error=("_meta",), fallbacks={"priority": "medium", "status": "pending"}),
     PlanItems: Rules(default_on_error=("_meta",), skip_invalid_items=("entries",), constants={"type": "items"}),
     PlanMarkdown: Rules(default_on_error=("path", "_meta"), constants={"type": "markdown"}),
@@ -597,6 +597,7 @@ RULES: Final[dict[type, Rules]] = {
         default_on_error=("title", "description", "icons", "mimeType", "size", "annotations", "_meta"),
         skip_invalid_items=("icons",),
         constants={"type": "resource_link"},
+        copies={"name": "uri"},
     ),
     ResultMessageMcpResponse: Rules(default_on_error=("_meta",)),
     ResumeSessionRequest: Rules(

@@ -24,7 +24,7 @@ from acpgen.rpc.gates import Gates, LeftOut, explain, take_out
 from acpgen.rpc.incoming import IncomingRequest, handling
 from acpgen.rpc.limits import Limits
 from acpgen.rpc.log import log, log_failure
-from acpgen.rpc.method import Method, Request, Route
+from acpgen.rpc.method import Gate, Method, Request, Route
 from acpgen.rpc.outbox import Outbox
 from acpgen.rpc.tracing import Tracing
 
@@ -119,13 +119,18 @@ class Responder:
         try:
             params = method.decode_params(body(message.params))
         except DecodeError as error:
-            raise invalid_params(error) from None
+            if not closed:
+                raise invalid_params(error) from None
+            try:  # The fault may be in an extra that this side would not use anyway.
+                wire = codec.decode(body(message.params), dict[str, Any])
+                for gate, _ in closed:
+                    _leave_out(gate, wire, method.name, request)
+                params = method.decode_params(codec.encode(wire))
+            except DecodeError:
+                raise invalid_params(error) from None
         while closed and (gate := self._our_gates.unmet(method, params)):
-            reason, wire = explain(gate, "this side"), codec.to_wire(params)
-            if not (gate.optional and (taken := take_out(gate, wire))):
-                raise RpcError(Code.INVALID_PARAMS, f"Invalid params: {reason}")
-            log.warning("left an optional part out of a %s request: %s", method.name, reason)
-            request.left_out += tuple(LeftOut(member, value, reason) for member, value in taken)
+            if not _leave_out(gate, wire := codec.to_wire(params), method.name, request):
+                raise RpcError(Code.INVALID_PARAMS, f"Invalid params: {explain(gate, 'this side')}")
             params = method.decode_params(codec.encode(wire))
         return route, params
 
@@ -200,3 +205,13 @@ def check_outgoing(value: Any, expected: Any, what: str) -> None:
         codec.check(codec.encode(value), expected)
     except DecodeError as error:
         raise EncodeError(f"{what} is not valid: {error}") from None
+
+
+def _leave_out(gate: Gate, wire: dict[str, Any], method_name: str, request: IncomingRequest) -> bool:
+    """Take the extras that an optional gate stops out of a request's params. False if there were none."""
+    if not (gate.optional and (taken := take_out(gate, wire))):
+        return False
+    reason = explain(gate, "this side")
+    log.warning("left an optional part out of a %s request: %s", method_name, reason)
+    request.left_out += tuple(LeftOut(member, value, reason) for member, value in taken)
+    return True

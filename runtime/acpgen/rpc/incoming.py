@@ -52,10 +52,15 @@ handling: ContextVar[IncomingNotification | IncomingRequest | None] = ContextVar
 
 def raw_params() -> Any:
     """Inside a handler: the params as plain JSON, with any fields that the schema lacks."""
+    return codec.decoder(Any)(params_text())
+
+
+def params_text() -> bytes | msgspec.Raw:
+    """Inside a handler: the params as they came, for one that needs to parse only a part of them."""
     current = handling.get()
     if current is None or not isinstance(current.message, Envelope):
         raise UsageError("raw_params() works only inside a handler")
-    return codec.decoder(Any)(body(current.message.params))
+    return body(current.message.params)
 
 
 def request_id() -> RequestId:

@@ -58,7 +58,7 @@ class View(PlainJson):
         """Everything, by the schema's name for it. What a newer schema adds is found here."""
         self._changes: Changes | None = None
         self._unbroken: set[Record] = set()
-        """The messages that have been written to since the last tool call or prompt."""
+        """The messages that have been written to since the last tool call, plan or prompt."""
         # If the last update was a chunk of plain text: its class and its message. See `extend`.
         self._open_type: Any = None
         self._open_id = ""
@@ -188,6 +188,8 @@ class View(PlainJson):
                 changes[message] = message.end_block()
 
     def _change_store(self, action: str, target: str, key: str | None, value: Any) -> None:
+        if target == "plan":  # Some agents show the tool call that writes a plan only as that plan.
+            self._unbroken.clear()
         if action == "append":
             lists = self.stores if key is None else self.stores.setdefault(target, {})
             lists.setdefault(target if key is None else key, []).append(value)

@@ -1,5 +1,6 @@
 """All that the client keeps for one session: its view, its queue of prompts, and its open permission requests."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -21,7 +22,7 @@ from acpgen.client._settings import Settings
 from acpgen.client._tools.session_tools import ClientTool, SessionTools
 from acpgen.client._turn import Prompt, Turn
 from acpgen.rpc.cancellation import Cancellable
-from acpgen.rpc.errors import Code, ConnectionClosed, LimitError, RemoteError, UsageError
+from acpgen.rpc.errors import Code, ConnectionClosed, LimitError, RemoteError, UsageError, UserCodeError
 from acpgen.rpc.incoming import IncomingNotification, handling
 from acpgen.rpc.log import log_failure
 from acpgen.v2.state import EFFECTS
@@ -173,6 +174,8 @@ class SessionState:
                     return self._await_listener(result)
             except (Exception, SystemExit) as error:
                 self.fail("on_update", error)
+            except asyncio.CancelledError as error:
+                self._fail_by_stray_cancel(error)
         return None
 
     async def _await_listener(self, result: Awaitable[object]) -> None:
@@ -182,6 +185,15 @@ class SessionState:
             await result
         except (Exception, SystemExit) as error:
             self.fail("on_update", error)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) is None or task.cancelling():
+                raise
+            self._fail_by_stray_cancel(error)
+
+    def _fail_by_stray_cancel(self, error: BaseException) -> None:
+        failure = UserCodeError("on_update raised CancelledError")
+        failure.__cause__ = error
+        self.fail("on_update", failure)
 
     def fail(self, what: str, error: BaseException) -> None:
         """A fault in the user's callback comes out of the turn that it happened in."""

@@ -263,8 +263,8 @@ class V1AgentLink(AgentLink, v1.Client):
         ending = to_v2.prompt_response_as_idle_state_update(result, self._context)
         ending.extra = ending.extra | codec.extras(raw, v1.PromptResponse)
         if ending.stop_reason == "error":  # v1 does not list it, but some agents end a failed turn so.
-            with suppress(DecodeError):
-                ending.error = codec.from_wire(ending.extra.pop("error", None), v2.Error)
+            ending.error = _failure(ending.extra | ({"_meta": ending.meta} if ending.meta else {}))
+            ending.extra.pop("error", None)
         return ending
 
     # From the agent to the client
@@ -339,6 +339,16 @@ class V1AgentLink(AgentLink, v1.Client):
             for each in family:
                 each.asking.remove(block)
         return _DISMISSED
+
+
+def _failure(said: dict[str, Any]) -> v2.Error:
+    """The error of a failed turn, from the other members of its result. v1 gives them no form."""
+    with suppress(DecodeError):
+        return codec.from_wire(said.get("error"), v2.Error)
+    error = said.get("error")
+    texts = [error.get("message") if isinstance(error, dict) else error, said.get("message"), "The turn failed"]
+    message = next(text for text in texts if text and isinstance(text, str))
+    return v2.Error(code=Code.INTERNAL_ERROR, message=message, data=said or None)
 
 
 async def _until_quiet(session: V1Session) -> None:

@@ -24,7 +24,7 @@ class _Model(msgspec.Struct, rename="camel"):
 
 
 class _Models(msgspec.Struct, rename="camel"):
-    available_models: list[_Model]
+    available_models: list[Any]
     current_model_id: str | None = None
 
 
@@ -80,7 +80,14 @@ class Options:
             models = codec.from_wire(wire, _Models)
         except DecodeError as error:
             return log.warning("left out the agent's list of models: %s", error)
-        if choices := [_choice(each.model_id, each.name, each.description) for each in models.available_models]:
+        choices = []
+        for each in models.available_models:
+            try:
+                model = codec.from_wire(each, _Model)
+                choices.append(_choice(model.model_id, model.name, model.description))
+            except DecodeError as error:
+                log.warning("left out one of the agent's models: %s", error)
+        if choices:
             self._older["model"] = _select("model", models.current_model_id or "", choices)
         return None
 

@@ -7,7 +7,7 @@ from typing import Any
 from acpgen import v1, v2
 from acpgen._shared.content import FINAL
 from acpgen._shared.v1_adapter.agent_options import Options
-from acpgen._shared.v1_adapter.agent_tools import TERMINAL_KEYS, AgentContext, terminal_updates
+from acpgen._shared.v1_adapter.agent_tools import TERMINAL_KEYS, AgentContext, restore_unlisted, terminal_updates
 from acpgen._shared.v1_adapter.members import MAIN_PLAN, UNTITLED_CALL, carry_rest
 from acpgen._shared.values import new_id
 from acpgen.conversions import to_v2
@@ -43,6 +43,8 @@ class V1Session:
         self._announced: set[str] = set()
         self._unfinished: dict[str, str | None] = {}
         """The titles of the tool calls that have not ended, by id."""
+        self._locations: dict[str, Sequence[v1.ToolCallLocation]] = {}
+        """Where they work, since a diff may come later than its location."""
         self._earlier: set[str] = set()
         """Those of them that were left over from earlier turns."""
 
@@ -61,6 +63,7 @@ class V1Session:
         ended = [each for each in self._unfinished if each not in self._earlier] if cancelled else []
         for tool_call_id in ended:
             del self._unfinished[tool_call_id]
+            self._locations.pop(tool_call_id, None)
         self.prompt, self.cancelled, self._chunk_type = None, False, None
         return [v2.ToolCallUpdate(tool_call_id=each, status="cancelled") for each in ended]
 
@@ -104,26 +107,37 @@ class V1Session:
         return [converted]
 
     def _tool_call(self, call: v1.ToolCall | v1.ToolCallUpdate) -> Sequence[v2.SessionUpdate]:
-        self._context.locations = call.locations or ()
+        self._locate(call)
         update: v2.ToolCallUpdate = to_v2.convert(call, self._context)
+        restore_unlisted(call, update)
+        reused = False
         if isinstance(call, v1.ToolCall):
             self._chunk_type = None
             if call.tool_call_id in self._announced:  # It creates, so nothing is kept of the earlier call with its id.
+                reused = call.tool_call_id not in self._unfinished or call.tool_call_id in self._earlier
                 self._earlier.discard(call.tool_call_id)
                 for name in update.__struct_fields__:
                     if getattr(update, name) is v2.UNSET:
                         setattr(update, name, None)
             self._announced.add(call.tool_call_id)
-        self._follow(call, begins=isinstance(call, v1.ToolCall))
+        self._follow(update, begins=isinstance(call, v1.ToolCall))
         if not call.meta or TERMINAL_KEYS.isdisjoint(call.meta):
             return [update]
         update.meta = {key: value for key, value in call.meta.items() if key not in TERMINAL_KEYS} or v2.UNSET
-        return [*terminal_updates(update, call.meta, self._context.agent_name), update]
+        return [*terminal_updates(update, call.meta, self._context.agent_name, reused=reused), update]
 
-    def _follow(self, call: v1.ToolCall | v1.ToolCallUpdateFields, *, begins: bool) -> None:
+    def _locate(self, call: v1.ToolCall | v1.ToolCallUpdateFields) -> None:
+        if call.locations:
+            self._locations[call.tool_call_id] = call.locations
+        elif call.locations is not None:
+            self._locations.pop(call.tool_call_id, None)
+        self._context.locations = self._locations.get(call.tool_call_id, ())
+
+    def _follow(self, call: v2.ToolCallUpdate | v1.ToolCallUpdateFields, *, begins: bool) -> None:
         unfinished, key = self._unfinished, call.tool_call_id
         if call.status in FINAL:
             unfinished.pop(key, None)
+            self._locations.pop(key, None)
         elif begins or call.status or key in unfinished or key not in self._announced:
             unfinished[key] = call.title or unfinished.get(key)
 
@@ -132,7 +146,7 @@ class V1Session:
         # OpenCode asks with an empty input, which must not replace the real one that it sent before.
         if call.raw_input == {} and call.tool_call_id in self._unfinished:
             call.raw_input = None
+        self._locate(call)
         self._follow(call, begins=False)
-        self._context.locations = call.locations or ()
         title = call.title or self._unfinished.get(call.tool_call_id) or UNTITLED_CALL
         return to_v2.request_permission_request(request, self._context, title=title)

@@ -2,7 +2,10 @@
 
 import binascii
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from acpgen import v1, v2
 from acpgen._shared import habits
@@ -10,6 +13,8 @@ from acpgen._shared.diffs import V1_TEXTS
 from acpgen._shared.v1_adapter.members import AdapterContext, carry_rest
 from acpgen._shared.values import is_absolute
 from acpgen.rpc import codec
+from acpgen.rpc.errors import DecodeError
+from acpgen.rpc.incoming import params_text
 
 TERMINAL_KEYS = frozenset(["terminal_info", "terminal_output", "terminal_output_delta", "terminal_exit"])
 
@@ -57,7 +62,43 @@ class AgentContext(AdapterContext):
         return line is not None and line > max(old.count("\n"), diff.new_text.count("\n")) + 1
 
 
-def terminal_updates(call: v2.ToolCallUpdate, meta: Mapping[str, Any], agent_name: str) -> Iterator[v2.SessionUpdate]:
+class _Said(msgspec.Struct):
+    kind: Any = None
+    status: Any = None
+    content: list[msgspec.Raw] | None = None
+
+
+class _Params(msgspec.Struct):
+    update: _Said
+
+
+_read_params = msgspec.json.Decoder(_Params).decode
+
+
+def restore_unlisted(call: v1.ToolCall | v1.ToolCallUpdate, update: v2.ToolCallUpdate) -> None:
+    """Put into `update` the kind, status and content that v1's decoder left out of `call`. v2's lists are open."""
+    try:
+        said = _read_params(params_text()).update
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return
+    if call.kind is None and isinstance(said.kind, str):
+        update.kind = said.kind
+    if call.status is None and isinstance(said.status, str):
+        update.status = said.status
+    if said.content and len(said.content) > len(call.content or ()):
+        content = [*(update.content or ())]
+        for position, item in enumerate(said.content):
+            try:
+                codec.decode(item, v1.ToolCallContent)
+            except DecodeError:
+                with suppress(DecodeError):
+                    content.insert(position, codec.decode(item, v2.ToolCallContent))
+        update.content = content
+
+
+def terminal_updates(
+    call: v2.ToolCallUpdate, meta: Mapping[str, Any], agent_name: str, *, reused: bool
+) -> Iterator[v2.SessionUpdate]:
     """Claude and Codex report a command's output and exit in a tool call's `_meta`. This gives them as updates."""
     for key in ("terminal_info", "terminal_output", "terminal_output_delta", "terminal_exit"):
         if not isinstance(report := meta.get(key), dict):
@@ -66,9 +107,12 @@ def terminal_updates(call: v2.ToolCallUpdate, meta: Mapping[str, Any], agent_nam
         if key == "terminal_info":
             cwd = _typed(report.get("cwd"), str)
             command = _typed(call.raw_input.get("command"), str) if isinstance(call.raw_input, dict) else None
-            yield v2.TerminalUpdate(
+            announced = v2.TerminalUpdate(
                 terminal_id=terminal_id, command=command or v2.UNSET, cwd=cwd if cwd and is_absolute(cwd) else v2.UNSET
             )
+            if reused:  # The call has the id of an earlier one, whose output and exit are not its own.
+                announced.output = announced.exit_status = None
+            yield announced
         elif key == "terminal_exit":
             code, signal = _typed(report.get("exit_code"), int), _typed(report.get("signal"), str)
             status = v2.TerminalExitStatus(exit_code=code, signal=signal)

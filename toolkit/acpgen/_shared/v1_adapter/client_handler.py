@@ -15,7 +15,7 @@ from acpgen._shared.client_link import Hook, V2Agent, package_version, renamed, 
 from acpgen._shared.habits import DROPS_EARLY_UPDATES
 from acpgen._shared.mcp_over_acp import CAPABILITY as MCP_OVER_ACP
 from acpgen._shared.v1_adapter.client_link import V1ClientLink
-from acpgen._shared.v1_adapter.client_mcp import OPENERS, acp_servers, without_acp_servers
+from acpgen._shared.v1_adapter.client_mcp import OPENERS, unlisted_servers, without_acp_servers
 from acpgen._shared.v1_adapter.client_updates import V1Writer
 from acpgen._shared.v1_adapter.members import UNKNOWN_PEER, HandshakeContext, carry_rest
 from acpgen._shared.values import listed_values
@@ -131,8 +131,8 @@ class V1Handler(v1.Agent):
 
     async def _open(self, handle: Handle, lower: Callable[..., Any], params: Any) -> Any:
         request: Any = to_v2.convert(params, self._link.context)
-        if self._acp:
-            request.mcp_servers = [*request.mcp_servers, *acp_servers()]
+        if unlisted := unlisted_servers(request.mcp_servers):
+            request.mcp_servers = [*request.mcp_servers, *unlisted]
         if isinstance(params, v1.LoadSessionRequest):
             request.replay_from = v2.ReplayFromStart()
         result = await handle(request)
