@@ -86,3 +86,30 @@ async def test_an_edit_cannot_be_allowed_always(folder, version):
     async with guarded(folder).running(version) as (client, agent):
         asked = await allowed(client, agent, permission(1, version, kind="edit", locations=[{"path": f"{folder}/a"}]))
         assert asked["params"]["options"] == OPTIONS[1:]
+
+
+@versions
+async def test_a_path_in_the_input_counts_under_any_usual_name(folder, version):
+    good = str(folder / "src/a")
+    inputs = [
+        ({"file_path": "src/a"}, True),
+        ({"path": "./a", "old_path": None, "new_path": ""}, True),
+        ({"source": good, "destination": str(folder / "b")}, True),
+        ({"path": good, "content": "/out", "new_source": "/* text */", "source": "print(1)"}, True),
+        ({"file_path": "../a"}, False),
+        ({"file_path": "~/src/a"}, False),
+        ({"file_path": "out/a"}, False),
+        ({"source": good, "destination": "/out"}, False),
+        ({"source": good, "destination": "../a"}, False),
+        ({"old_path": good, "newPath": "/out"}, False),
+        ({"target_file": "/out"}, False),
+        ({"paths": [good, "/out"]}, False),
+        ({"edits": [{"path": good}, {"path": "/out"}]}, False),
+        ({"arguments": {"filename": "/out"}}, False),
+    ]
+    async with guarded(folder).running(version) as (client, agent):
+        for number, (given, expected) in enumerate(inputs):
+            call = {"toolCallId": str(number), "locations": [{"path": good}], "rawInput": given}
+            assert bool(await allowed(client, agent, permission(1, version, kind="move", **call))) == expected, given
+        unlabelled = permission(1, version, kind="other", rawInput={"path": "../a"})
+        assert not await allowed(client, agent, unlabelled)

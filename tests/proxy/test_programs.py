@@ -4,17 +4,18 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
+import anyio
 import pytest
 
 from acpgen import v2
 from acpgen.agent import Agent
 from acpgen.client import connect
 from acpgen.proxy import Proxy
-from acpgen.rpc import ConnectionClosed
+from acpgen.rpc import ConnectionClosed, RemoteError, UsageError
 from acpgen.server import bearer, listen
+from acpgen.transports import spawn
 from tests.cli.commands import ACPGEN, acpgen, lines, request
 from tests.proxy.wires import hello, prompt
 
@@ -115,14 +116,18 @@ async def test_a_proxy_and_the_adapter_reach_a_url(scheme, anyio_backend):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("scheme", ["url", "ws_url"])
-async def test_an_agent_elsewhere_gets_a_second_caller_only_by_leave(scheme):
+async def test_callers_share_an_agent_elsewhere_only_by_leave(scheme):
     callers = bearer({"ann": "a-token", "bob": "b-token"})
     async with listen(echo_agent().asgi(), "127.0.0.1", 0) as behind:
-        for share in (False, True):
-            endpoint = Proxy(behind.ws_url).asgi(authenticate=callers, share_sessions=share)
-            async with listen(endpoint, "127.0.0.1", 0) as front, connect(getattr(front, scheme), token="a-token"):
-                with nullcontext() if share else pytest.raises(ConnectionClosed, match="another caller"):
-                    await (await connect(getattr(front, scheme), token="b-token")).aclose()
+        for target in (behind.ws_url, DEMO, "acpgen demo", spawn(*DEMO)):
+            with pytest.raises(UsageError, match="share_sessions=True"):
+                Proxy(target).asgi(authenticate=callers)
+        endpoint = Proxy(behind.ws_url).asgi(authenticate=callers, share_sessions=True)
+        async with listen(endpoint, "127.0.0.1", 0) as front:
+            url = getattr(front, scheme)
+            async with connect(url, token="a-token") as ann, connect(url, token="b-token") as bob:
+                session = await ann.new_session()
+                assert [each.session_id for each in await bob.list_sessions()] == [session.id]
 
 
 @pytest.mark.anyio
@@ -183,3 +188,25 @@ def test_in_a_terminal_the_command_runs_for_its_sign_in():
         ]
         done = subprocess.run(command, stdin=theirs, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (3, "login\n")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("fails_on", [v2.IdleStateUpdate, object])
+async def test_a_v2_turn_ends_though_a_hook_fails_on_its_ending(fails_on):
+    proxy = Proxy(echo_agent())
+
+    @proxy.on(v2.methods.SESSION_UPDATE)
+    def faulty(message):
+        if isinstance(message.params.update, fails_on):
+            raise AttributeError
+
+    async with listen(proxy.asgi(), "127.0.0.1", 0) as front, connect(front.ws_url, protocol=2) as agent:
+        session = await agent.new_session()
+        for _ in range(2):
+            with anyio.fail_after(10), pytest.raises(RemoteError, match="hook failed"):
+                await session.prompt("hi")
+
+
+def test_a_proxy_object_is_refused_as_a_target_at_once():
+    with pytest.raises(UsageError, match="its command or URL"):
+        Proxy(Proxy(DEMO))

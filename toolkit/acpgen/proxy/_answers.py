@@ -11,7 +11,7 @@ from acpgen.proxy._hooks import Form
 from acpgen.proxy._message import Message
 from acpgen.rpc import codec
 from acpgen.rpc.envelope import NotificationOut
-from acpgen.rpc.errors import UsageError
+from acpgen.rpc.errors import DecodeError, RpcError, UsageError
 
 members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -60,3 +60,20 @@ def _turn(message: Message[Any, Any], prompt: dict[str, Any], given: dict[str, A
         codec.encode(v2.PromptResponse(message_id=echo.message_id, meta=meta)),
         after=sent(echo, v2.RunningStateUpdate(), *said, v2.IdleStateUpdate(stop_reason=stop_reason)),
     )
+
+
+def state_in_place_of(params: bytes, error: RpcError) -> bytes | None:
+    """A v2 client waits for a turn's states, so one that a hook failed on is replaced, and an ending has the error."""
+    try:
+        wire = codec.decode(params, Any)
+    except DecodeError:
+        return None
+    match wire:
+        case {
+            "sessionId": str(session),
+            "update": {"sessionUpdate": "state_update", "state": "running" | "idle" as state},
+        }:
+            failed = v2.IdleStateUpdate(stop_reason="error", error=v2.Error(code=error.code, message=error.message))
+            update = failed if state == "idle" else v2.RunningStateUpdate()
+            return codec.encode(NotificationOut("session/update", {"sessionId": session, "update": update}))
+    return None

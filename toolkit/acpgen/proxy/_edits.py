@@ -4,8 +4,10 @@ A permission request may name only its tool call, so what earlier updates said o
 """
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from inspect import isawaitable
+from pathlib import PurePath
 from typing import Any
 
 from acpgen import v1, v2
@@ -19,7 +21,9 @@ from acpgen.transports.http_wire import remember
 
 _EDITING = ("edit", "delete", "move")
 _NOT_EDITING = ("read", "search", "fetch", "think", "execute", "switch_mode")
-_PATH_INPUTS = ("path", "file_path", "filePath", "notebook_path", "move_path")
+_PATH_KEY = re.compile(r"(?i)(paths?|file_?names?|destination|dest)$")
+_MAYBE_PATH_KEY = re.compile(r"(?i)(files?|^source|^target)$")
+"""The keys in a tool's input whose values are paths, and those that some tools use for other text."""
 _MOST_CALLS = 10_000
 """How many unfinished tool calls are kept."""
 
@@ -57,7 +61,8 @@ class _Call:
     def __init__(self) -> None:
         self.kind: str | None = None
         self.edits = False
-        self.paths: dict[str, None] = {}
+        self._named: dict[str, None] = {}
+        self._inputs: dict[str, None] = {}
 
     def add(self, update: Any) -> None:
         if isinstance(update, v2.ToolCallContentChunk):
@@ -65,18 +70,43 @@ class _Call:
         diffs = diffs_in(update)
         self.kind = update.kind or self.kind
         self.edits = self.edits or bool(diffs) or self.kind in _EDITING
-        given = update.raw_input if isinstance(update.raw_input, dict) else {}
         named = [
             *(location.path for location in update.locations or ()),
             # A change of an unknown kind may name its path in an unknown way, and then none is inside any folder.
             *(path for diff in diffs for change in diff.changes for path in paths_of(change) or [""]),
-            *(path for key in _PATH_INPUTS if isinstance(path := given.get(key), str) and os.path.isabs(path)),
         ]
-        self.paths |= dict.fromkeys(named)
+        self._named |= dict.fromkeys(named)
+        self._inputs |= dict.fromkeys(_paths_in(update.raw_input))
+
+    @property
+    def paths(self) -> list[str]:
+        """A relative path in the input is left out if a location or diff gives it in full."""
+        named = [PurePath(path).parts for path in self._named]
+        sizes = {len(PurePath(path).parts) for path in self._inputs}
+        endings = {parts[len(parts) - size :] for parts in named for size in sizes}
+        inputs = (path for path in self._inputs if PurePath(path).parts not in endings)
+        return [*self._named, *(path for path in inputs if self.edits or _may_lead_out(path))]
 
     @property
     def may_edit(self) -> bool:
         return self.edits or (bool(self.paths) and self.kind not in _NOT_EDITING)
+
+
+def _paths_in(raw_input: object) -> Iterator[str]:
+    waiting = [("", raw_input)]
+    for key, value in waiting:
+        if isinstance(value, dict):
+            waiting += value.items()
+        elif isinstance(value, list):
+            waiting += ((key, item) for item in value)
+        elif isinstance(value, str) and (
+            _PATH_KEY.search(key) or (_MAYBE_PATH_KEY.search(key) and "\n" not in value and _may_lead_out(value))
+        ):
+            yield value
+
+
+def _may_lead_out(path: str) -> bool:
+    return os.path.isabs(path) or path.startswith("~") or ".." in PurePath(path).parts
 
 
 def edit_hooks(function: Callable[[Edit], object]) -> list[Hook]:
@@ -107,7 +137,7 @@ def edit_hooks(function: Callable[[Edit], object]) -> list[Hook]:
             return None
         # After "always allow", an agent would no longer ask.
         params.options = [option for option in params.options if option.kind != "allow_always"] or params.options
-        outcome = function(Edit(message, [*call.paths]))
+        outcome = function(Edit(message, call.paths))
         return await outcome if isawaitable(outcome) else outcome
 
     def write(message: Message[v1.WriteTextFileRequest, Any]) -> object:

@@ -60,6 +60,8 @@ class Proxy:
     ) -> None:
         if protocol not in (None, *VERSIONS):
             raise UsageError(f"protocol must be 1, 2 or None, not {protocol!r}")
+        if isinstance(target, Proxy):
+            raise UsageError("to chain proxies, run the inner one and give its command or URL as the target")
         self._target, self._inherit_env, self._limits = target, inherit_env, limits or Limits()
         self._spoken: tuple[int, ...] = VERSIONS if protocol is None else (protocol,)
         self._hooks: list[Hook] = []
@@ -155,26 +157,20 @@ class Proxy:
         """An ASGI application for HTTP and WebSocket. Without `authenticate`, it serves only this machine.
 
         Args:
-            share_sessions: Let several callers use an agent in another process. It cannot tell them apart, so each
-                can list and resume the others' sessions, unless your hooks prevent that. By default only the first
-                caller is served. An agent object in this process is told who is calling, and needs no such leave.
+            share_sessions: Say that all callers may list and resume each other's sessions, unless your hooks prevent
+                that. `authenticate` needs it for an agent in another process, which cannot tell callers apart.
         """
-        from acpgen.server import Endpoint, Refused
+        from acpgen.server import Endpoint
 
         dialer = self._dialer_for(self._target, inherit_env=bool(self._inherit_env))
         is_elsewhere = dialer.launch is not None or isinstance(self._target, str | Transport)
-        callers: list[str | None] = []
-
-        async def serve(transport: Transport, request: "server.Request") -> None:
-            if not callers:
-                callers.append(request.caller)
-            if is_elsewhere and not share_sessions and request.caller not in callers:
-                log.warning("refused a second caller, who could open the first one's sessions; see share_sessions")
-                raise Refused(403, "this proxy's agent serves another caller")
-            await self._serve_request(transport, request)
-
+        if is_elsewhere and authenticate is not None and not share_sessions:
+            raise UsageError(
+                "an agent in another process cannot tell callers apart, so each could open the others' sessions: "
+                "pass share_sessions=True if there is one caller, they trust each other, or your hooks keep them apart"
+            )
         return Endpoint(
-            handler=serve,
+            handler=self._serve_request,
             authenticate=authenticate,
             allow_unauthenticated=allow_unauthenticated,
             allowed_origins=allowed_origins,

@@ -303,7 +303,7 @@ class HookedSide(Side):
         if held.settled:
             return
         what = f"a {head.method} message" if head.method else "a response"
-        error = lone(cause)
+        error = given = lone(cause)
         if isinstance(error, DecodeError | CapabilityError):
             log.warning("refused %s from the %s: %s", what, self._sender, error)
             code = Code.INVALID_PARAMS if head.method else Code.INTERNAL_ERROR
@@ -314,6 +314,10 @@ class HookedSide(Side):
         elif error.code == Code.INVALID_REQUEST:
             log.warning("refused %s from the %s: %s", what, self._sender, error)
         if head.id is UNSET:
+            # A hook that refuses a state on purpose may send its own.
+            failed = error is not given and head.method == "session/update" and self._conversation.version == 2
+            if failed and (state := _answers.state_in_place_of(bytes(head.params), error)):
+                self.post(self.other.outbox, state)
             return
         try:
             reply = error_response(head.id, error.code, str(error.message), error.data)
