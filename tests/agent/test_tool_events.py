@@ -8,6 +8,7 @@ import pytest
 
 from acpgen import v2
 from acpgen.agent import Files
+from acpgen.client import connect
 from acpgen.rpc import Limits, RpcError, UsageError
 from tests.agent.test_tools import shown
 from tests.agent.wire import PERMISSION, agent_of, choose, of_kind, said, states, statuses, talking
@@ -49,7 +50,7 @@ async def test_a_call_begins_changes_and_ends_by_events(version):
                 *("call_1", "grep TODO", "search", "grep", {"a": 1})
             ]
         updates = await wire.turn("fail")
-        assert (texts(updates)[-1], statuses(updates)[-1]) == ("No such folder", "failed")
+        assert (texts(updates)[-1], statuses(updates)[-1]) == ("\nNo such folder", "failed")
 
 
 async def test_an_id_that_the_framework_repeats_never_changes_an_earlier_call(version):
@@ -288,11 +289,42 @@ async def test_a_local_command_streams_is_bounded_and_keeps_secrets(version, tmp
     async with talking(agent_of(python, local_commands=True), version, session=False) as wire:
         await wire.new(cwd=str(tmp_path))
         updates = await wire.turn("import os; print(os.environ.get('ACME_KEY'), end=''); os._exit(3)")
-        assert (said(updates), texts(updates)) == ("3 False None", ["None", "The command ended with exit code 3."])
+        assert (said(updates), texts(updates)) == ("3 False None", ["None", "\nThe command ended with exit code 3."])
         updates = await wire.turn(SLOW_FLOOD)
         assert said(updates) == "0 True xdone"
         assert texts(updates)[0].endswith("done")
         assert len(texts(updates)[0]) < 3100
+
+
+@pytest.mark.parametrize("data", [b"caf\xe9 au lait", b"\xff\xfe\xfd!", "\u00e9\u65e5".encode()[:-1], b"line\n"])
+async def test_a_local_commands_output_is_shown_once_and_apart_from_its_failure(version, tmp_path, data):
+    async with connect(agent_of(python, local_commands=True), protocol=version) as agent:
+        session = await agent.new_session(tmp_path)
+        [call] = (await session.prompt(f"import os, sys; sys.stdout.buffer.write({data!r}); os._exit(3)")).tool_calls
+        assert call.output.splitlines() == [
+            data.decode(errors="replace").strip(),
+            "The command ended with exit code 3.",
+        ]
+
+
+async def test_request_hooks_see_a_cancel_and_cannot_stop_it(version):
+    async def reply(turn):
+        await turn.say("Working")
+        await anyio.sleep_forever()
+
+    agent, seen = agent_of(reply), []
+
+    @agent.on_request
+    def refuse(peer, request):
+        if request.method == "session/cancel":
+            seen.append(request.meta)
+            raise RpcError(7, "Refused")
+
+    async with talking(agent, version) as wire:
+        call_id = await wire.begin("go")
+        await wire.until_update("agent_message_chunk")
+        await wire.peer.send(notification("session/cancel", {"sessionId": wire.session, "_meta": {"why": "typo"}}))
+        assert (await wire.ending(call_id), seen) == ("cancelled", [{"why": "typo"}])
 
 
 async def test_a_cancel_ends_a_local_command_and_keeps_its_output(tmp_path):

@@ -206,6 +206,11 @@ class AgentConnection:
         return await opened.prompts.accept(params, then)
 
     async def _cancel(self, params: v2.CancelSessionNotification) -> None:
+        try:
+            for hook in self._declared.request_hooks:
+                hook(self._peer, RequestInfo("session/cancel", params))
+        except Exception as error:  # No hook may keep the user from stopping a turn.
+            self._declared.report("a hook on session/cancel", error)
         await self._sessions.cancel(params.session_id)
 
     async def _cancel_tool_call(self, params: v2.CancelToolCallRequest) -> v2.CancelToolCallResponse:

@@ -37,13 +37,15 @@ async def run_here(
 ) -> CommandResult:
     """`show` gets the output as it comes, up to the limit. Of a longer one it then gets the end, when that is known."""
     limit = min(output_limit, terminals.max_output_bytes)
-    decoder, shown = codecs.getincrementaldecoder("utf-8")("replace"), 0
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    shown_bytes = shown_characters = 0
 
     async def on_output(data: bytes) -> None:
-        nonlocal shown
-        if shown < limit:
-            show(decoder.decode(data))
-            shown += len(data)
+        nonlocal shown_bytes, shown_characters
+        if shown_bytes < limit:
+            show(text := decoder.decode(data))
+            shown_bytes += len(data)
+            shown_characters += len(text)
 
     async with run_command(
         command, cwd=cwd, env=env, inherit_env=terminals.inherit_env, max_output_bytes=limit, on_output=on_output
@@ -54,6 +56,6 @@ async def run_here(
             output, truncated = running.output()
             if truncated:
                 show(f"\n[Some output is left out. Its end follows.]\n{output}")
-            elif shown < len(data := output.encode()):  # A cancel has come before the last report.
-                show(decoder.decode(data[shown:], True))
+            else:  # A cancel may have come before the last report.
+                show(output[shown_characters:])
     return CommandResult(output, truncated, status.exit_code, status.signal)

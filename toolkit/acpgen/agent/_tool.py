@@ -47,6 +47,8 @@ class Tool:
 
     _status: str | None = None
     _failed = _refused = _in_block = False
+    _mid_line = False
+    """Whether it last showed growing text that has no line ending, to which a v2 client would join a reason."""
     _reason: str | None = None
     """Why it failed, if that has not been shown yet."""
     _block: Cancellable | None = None
@@ -140,7 +142,7 @@ class Tool:
         self._check_open()
         self._failed, self._reason = True, None
         if message is not None:
-            await self._updates.send(self._showing(message))
+            await self._updates.send(self._showing("\n" * self._mid_line + message))
         if not self._in_block:
             self._finish("failed")
 
@@ -177,7 +179,7 @@ class Tool:
         last = v2.ToolCallUpdate(tool_call_id=self.id, status=status)
         if self._reason and status != "completed":
             with suppress(AcpError):
-                emit(self._showing(self._reason))
+                emit(self._showing("\n" * self._mid_line + self._reason))
         with suppress(ConnectionClosed):
             try:
                 emit(last if self.raw_output is None else replace(last, raw_output=self.raw_output))
@@ -220,6 +222,7 @@ class Tool:
         if content is not None:
             blocks = as_list(content) if isinstance(content, Iterable) and not hasattr(content, "type") else [content]
             update.content = [v2.Content(content=as_block(block)) for block in blocks]
+            self._mid_line = False
         if raw_output is not None:
             update.raw_output = raw_output
         if status is not None and status not in FINAL:
@@ -321,6 +324,7 @@ class Tool:
                 self._updates.emit(self._showing(text, CONTINUES))
 
     def _showing(self, content: str | v2.ContentBlock, meta: dict[str, Any] | None = None) -> v2.ToolCallContentChunk:
+        self._mid_line = meta is CONTINUES and isinstance(content, str) and content[-1] != "\n"
         return v2.ToolCallContentChunk(tool_call_id=self.id, content=v2.Content(content=as_block(content)), meta=meta)
 
     def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
