@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
+from types import ModuleType
 from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 import msgspec
@@ -38,6 +39,7 @@ class AgentOptions(TypedDict, total=False):
     local_files: Any
     local_commands: Any
     meta: dict[str, Any] | None
+    types: ModuleType | None
     protocols: Sequence[Literal[1, 2]]
     max_open_sessions: int
 
@@ -56,7 +58,7 @@ def make_agent(
     state = options.get("state") or dict
     if not (isinstance(sample := state(), dict) or hasattr(sample, _FIELD)):
         raise UsageError(f"{state.__name__} needs the field `{_FIELD}: str = ''`, where the model's messages are kept")
-    defaults: AgentOptions = {"name": name, "accepts": ["image", "resource"], "mcp": ["stdio", "http", "sse"]}
+    defaults: AgentOptions = {"name": name, "accepts": ["image", "resource"], "mcp": ["stdio", "http", "sse", "acp"]}
     agent: Agent[Any, Any] = Agent(**(defaults | options))
 
     @agent.prompt
