@@ -3,6 +3,7 @@
 import binascii
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
+from operator import index
 from threading import RLock
 from typing import Any, ClassVar, Literal, Self
 
@@ -130,7 +131,7 @@ class Message(Record):
         return super().json_members() | {name: positions for name, positions in joins.items() if positions}
 
     def restore(self, members: Mapping[str, Any]) -> None:
-        self._continued, self._resumed = [*members.get("continued", ())], [*members.get("resumed", ())]
+        self._continued, self._resumed = ([*map(index, members.get(name, ()))] for name in ("continued", "resumed"))
         super().restore(members)
 
     def parts(self, start: int) -> list["Message"]:
@@ -303,7 +304,7 @@ class ToolCall(Record):
         return super().json_members() | ({} if self._streamed_from is None else {"streamedFrom": self._streamed_from})
 
     def restore(self, members: Mapping[str, Any]) -> None:
-        self._streamed_from = members.get("streamedFrom")
+        self._streamed_from = index(members["streamedFrom"]) if "streamedFrom" in members else None
         super().restore(members)
 
     def snapshot(self) -> Self:

@@ -12,6 +12,7 @@ from acpgen._shared.content import BESIDES_TEXT, NOTHING_BESIDES, is_plain_text,
 from acpgen._shared.plain_json import PlainJson
 from acpgen._shared.records import JOIN_AT, Compaction, Info, Message, Record, Subagent, Terminal, ToolCall, Usage
 from acpgen.conversions import adopt
+from acpgen.rpc.errors import DecodeError
 from acpgen.v2 import TextContent
 from acpgen.v2.state import EFFECTS, Effect
 
@@ -112,9 +113,12 @@ class View(PlainJson):
         """
         view = cls()
         for update, target, key, members in view_format.entries_of(data):
-            view.apply(update)
-            if isinstance(record := view.stores.get(target) if key is None else view.find(target, key), Record):
-                record.restore(members)
+            try:
+                view.apply(update)
+                if isinstance(record := view.stores.get(target) if key is None else view.find(target, key), Record):
+                    record.restore(members)
+            except (TypeError, AttributeError) as error:
+                raise DecodeError(f"one of the view's {target} has a member of the wrong type") from error
         return view
 
     # Taking in updates

@@ -104,10 +104,16 @@ def _decoded(wire: dict[str, Any], *, of_record: bool = False) -> v2.SessionUpda
     """An update that this pin of the schema cannot read is kept as one of an unknown kind."""
     try:
         if of_record:  # A record's JSON also has members that are worked out from the others, such as `text`.
-            names = {"sessionUpdate", *wire_names(type(codec.from_wire(wire, v2.SessionUpdate))).values()}
+            read = codec.from_wire(wire, v2.SessionUpdate)
+            # A member that does not decode is left out here, and the record keeps it as an unknown one.
+            members = wire_names(type(read)).items()
+            names = {
+                "sessionUpdate",
+                *(name for field, name in members if getattr(read, field) not in (None, v2.UNSET)),
+            }
             wire = {name: value for name, value in wire.items() if name in names}
         update: v2.SessionUpdate = adopt(wire, v2.SessionUpdate)
     except DecodeError:
-        members = dict(wire)
-        return v2.OtherSessionUpdate(session_update=str(members.pop("sessionUpdate", "")), extra=members)
+        extra = dict(wire)
+        return v2.OtherSessionUpdate(session_update=str(extra.pop("sessionUpdate", "")), extra=extra)
     return update
