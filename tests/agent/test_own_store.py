@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from acpgen._shared.values import same_folder
 from acpgen.agent import SessionLost, SessionRecord, Store
 from tests.agent.sessions import SessionsOnAStore
 
@@ -48,7 +49,9 @@ class JsonStore(Store):
 
     async def page(self, owner, cwd, before, limit):
         records = [record for name in self.records if (record := await self.get(name, owner))]
-        ordered = sorted(((each.updated_at, each.id), each) for each in records if cwd in (None, each.cwd))
+        ordered = sorted(
+            ((each.updated_at, each.id), each) for each in records if (cwd is None or same_folder(cwd, each.cwd))
+        )
         return [record for key, record in reversed(ordered) if before is None or key < before][:limit]
 
     async def rename(self, session_id, owner, title):
