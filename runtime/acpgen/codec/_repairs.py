@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from acpgen.codec.errors import DecodeError
+from acpgen.codec.errors import DecodeError, Omissions
 from acpgen.codec.structs import Unlisted
 
 Reader = Callable[[Any], Any]
@@ -39,6 +39,7 @@ def default_on_error(inner: Reader, fallback: Callable[[], Any]) -> Reader:
         try:
             return inner(value)
         except DecodeError:
+            Omissions.latest = object()
             return fallback()
 
     return read

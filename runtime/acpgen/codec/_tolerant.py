@@ -14,7 +14,7 @@ import msgspec
 
 from acpgen.codec import _foreign, _repairs
 from acpgen.codec._repairs import Reader, UnknownVariant
-from acpgen.codec.errors import DecodeError
+from acpgen.codec.errors import DecodeError, Omissions
 from acpgen.codec.structs import GENERATED, OpenModel, Unlisted, layout, rules_of, wire_names
 
 _Skip = tuple[Any, ...]
@@ -146,6 +146,7 @@ def _array(item: Reader, skip: _Skip) -> Reader:
             except DecodeError as error:
                 if not isinstance(error, skip):
                     raise _under(index, error) from None
+                Omissions.latest = object()
         return items
 
     return read

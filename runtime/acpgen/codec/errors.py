@@ -50,3 +50,10 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise MissingExtraError(
             f"this needs acpgen's '{extra}' extra, which is not installed (no module named {error.name!r})"
         ) from None
+
+
+class Omissions:
+    """Lets a caller see, without parsing again, that decoding has left out no invalid value since it last looked."""
+
+    latest: object = None
+    """Replaced by a new object at each omission, in any message."""

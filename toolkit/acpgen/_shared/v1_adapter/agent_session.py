@@ -10,6 +10,7 @@ from acpgen._shared.v1_adapter.agent_options import Options
 from acpgen._shared.v1_adapter.agent_tools import TERMINAL_KEYS, AgentContext, restore_unlisted, terminal_updates
 from acpgen._shared.v1_adapter.members import MAIN_PLAN, UNTITLED_CALL, carry_rest
 from acpgen._shared.values import new_id
+from acpgen.codec.errors import Omissions
 from acpgen.conversions import to_v2
 from acpgen.rpc.cancellation import Cancellable
 
@@ -40,6 +41,7 @@ class V1Session:
         self._chunk_type: type | None = None
         self._convert_chunk: Any = None
         self._message_id = ""
+        self._omission: object = None
         self._announced: set[str] = set()
         self._unfinished: dict[str, str | None] = {}
         """The titles of the tool calls that have not ended, by id."""
@@ -109,7 +111,9 @@ class V1Session:
     def _tool_call(self, call: v1.ToolCall | v1.ToolCallUpdate) -> Sequence[v2.SessionUpdate]:
         self._locate(call)
         update: v2.ToolCallUpdate = to_v2.convert(call, self._context)
-        restore_unlisted(call, update)
+        if (omission := Omissions.latest) is not self._omission:
+            self._omission = omission
+            restore_unlisted(call, update)
         reused = False
         if isinstance(call, v1.ToolCall):
             self._chunk_type = None
