@@ -117,7 +117,7 @@ class Responder:
         if closed and (gate := self._our_gates.unmet(method)):
             raise RpcError(Code.METHOD_NOT_FOUND, f"Method not found: {explain(gate, 'this side')}")
         try:
-            params = method.decode_params(body(message.params))
+            params = method.decode_params(raw if len(raw := message.params) > NULL_LENGTH else body(raw))
         except DecodeError as error:
             if not closed:
                 raise invalid_params(error) from None

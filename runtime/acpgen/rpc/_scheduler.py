@@ -223,7 +223,8 @@ class Scheduler(Inbox):
             while not self._stopped:
                 if not queue:
                     set_handling(None)
-                    self._changed.notify_all()
+                    if self._responder.connection_ended:
+                        self._changed.notify_all()
                     await self._arrived.wait()
                 elif self._starting or self._resuming:
                     await self._tasks.backend.pause()
@@ -305,7 +306,7 @@ class Scheduler(Inbox):
                 del self._by_id[request.id]
             if self._held or self.full:
                 self._admit()
-            if not self._running:
+            if self._responder.connection_ended:  # Until then, nobody waits for the handlers to finish.
                 self._changed.notify_all()
 
     # Backpressure

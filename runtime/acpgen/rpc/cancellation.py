@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any, Self
 
 import anyio
+import msgspec
 
 from acpgen.rpc._asyncio_task import WatchedTask
 from acpgen.rpc.backend import Backend
@@ -23,28 +24,26 @@ __all__ = ["Cancellable", "UserCodeError"]
 _numbers = count()
 
 
-class Cancellable:
+class Cancellable(msgspec.Struct, eq=False):
     """A `with` block that any task can cancel. It absorbs its own cancel, and lets others pass. Use it once.
 
     Raises:
         UserCodeError: The code raised `SystemExit`, or a `CancelledError` that nobody asked for.
     """
 
-    __slots__ = (
-        *("_backend", "_earlier_cancels", "_grace", "_inner", "_number", "_outer", "_task", "_timer", "_unwinding"),
-        *("cancel_called", "cancelled_caught", "_cancels_when_sent"),
-    )
-
-    def __init__(self, backend: Backend, grace: float) -> None:
-        self.cancel_called = False
-        self.cancelled_caught = False
-        """Whether the block ended because of `cancel`."""
-        self._backend = backend
-        self._grace = grace
-        self._outer: anyio.CancelScope | None = None
-        self._task: asyncio.Task[Any] | None = None
-        self._timer: asyncio.Handle | None = None
-        self._unwinding: range | None = None
+    _backend: Backend
+    _grace: float
+    cancel_called: bool = False
+    cancelled_caught: bool = False
+    """Whether the block ended because of `cancel`."""
+    _outer: anyio.CancelScope | None = None
+    _inner: Any = None
+    _task: "asyncio.Task[Any] | None" = None
+    _earlier_cancels: int = 0
+    _cancels_when_sent: int = 0
+    _number: int = 0
+    _timer: asyncio.Handle | None = None
+    _unwinding: range | None = None
 
     def __enter__(self) -> Self:
         backend = self._backend

@@ -1,6 +1,5 @@
 """Small conversions of what users pass to the agent and the client."""
 
-import ntpath
 import os
 import posixpath
 import re
@@ -52,6 +51,10 @@ def absolute_path(base: str, path: str | os.PathLike[str] = "") -> str:
     """`path`, taken from the absolute `base` and tidied by the rules of the system that it belongs to."""
     if is_absolute(path := os.fspath(path)):
         base, path = path, ""
-    system = ntpath if is_windows_path(base) else posixpath
+    system: Any = posixpath
+    if is_windows_path(base):
+        import ntpath  # On other systems, its search for Windows modules would slow every start-up.
+
+        system = ntpath
     tidy: str = system.normpath(system.join(base, path) if path else base)
     return tidy
