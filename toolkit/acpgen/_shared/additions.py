@@ -84,6 +84,8 @@ class Additions:
 
     def restore(self, decoded: Any, wire: Any) -> Any:
         """A decoded value, with the additions that its parsed JSON has."""
+        if not (self._members or self._tags):
+            return decoded
         if isinstance(decoded, GENERATED) and isinstance(wire, dict):
             return rebuilt(decoded, wire, self.restore, self._members)
         if isinstance(decoded, dict) and isinstance(wire, dict) and decoded.keys() == wire.keys():
