@@ -110,6 +110,8 @@ class Text(Output):
         self._tool_calls: set[str] = set()
 
     def update(self, session: Session, update: v2.SessionUpdate) -> None:
+        if type(update) is v2.Notice and update.severity != "info":
+            self.note(one_line(f"{update.severity}: {update.title} {update.description or ''}"))
         if not self._in_turn or session.parent is not None:
             return
         if type(update) is v2.AgentMessageChunk:
@@ -129,8 +131,6 @@ class Text(Output):
             self._end_line()
         elif type(update) is v2.PlanUpdate:
             self._end_line()
-        elif type(update) is v2.Notice and update.severity != "info":
-            self.note(one_line(f"{update.severity}: {update.title} {update.description or ''}"))
 
     def ended(self, session_id: str, turn: Turn | None) -> None:
         self.finish()
