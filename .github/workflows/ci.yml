@@ -29,6 +29,7 @@ jobs:
           - { session: tests -- --asyncio-runner=uvloop, python: "3.14" }
           - { session: lowest }
           - { session: windows, os: windows-latest, python: "3.12" }
+          - { session: tests, os: windows-latest, python: "3.12" }
           - { session: tests, os: macos-latest, python: "3.12" }
           - { session: programs, python: "3.14" }
           - { session: integrations }
@@ -59,3 +60,4 @@ jobs:
       - run: nox -s ${{ matrix.session }}
         env:
           CHROMIUM: google-chrome
+          PYTHONUTF8: "1"

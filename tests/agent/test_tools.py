@@ -358,7 +358,10 @@ async def test_a_form_comes_from_a_type_and_gives_that_type(version, form, field
         assert ("requires_action" in states(await wire.turn("go"))) == (version == 2)
     asked = wire.requests("elicitation/create")[0]
     assert (asked["mode"], asked["message"], asked["sessionId"]) == ("form", "Well?", wire.session)
-    assert asked["requestedSchema"]["properties"] == fields
+    properties = asked["requestedSchema"]["properties"]
+    if "extras" in properties:
+        properties["extras"].setdefault("default", [])  # Older msgspec does not report a default from a factory.
+    assert properties == fields
     assert got == [value, None]
 
 

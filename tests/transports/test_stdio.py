@@ -174,3 +174,34 @@ def test_standard_error_has_tracebacks_and_on_request_the_messages(command, leve
     assert said[-1] == (1, -32603)
     assert errors.count("ValueError: the model refused ***") == 1
     assert ('"method":"session/prompt"' in errors) is bool(level)
+
+
+SIGNALLED_IN_A_THREAD = """
+import os, signal, sys, threading
+from acpgen.agent import Agent
+
+def interrupt_this_thread():
+    os.read(int(sys.argv[1]), 1)
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+threading.Thread(target=interrupt_this_thread, daemon=True).start()
+agent = Agent("idle")
+
+@agent.prompt
+async def reply(turn): ...
+
+agent.run(backend=sys.argv[2])
+"""
+
+
+@pytest.mark.posix("sends a signal to one thread")
+def test_a_signal_that_another_thread_receives_wakes_an_idle_agent(anyio_backend):
+    trigger, pull = os.pipe()
+    command = [sys.executable, "-c", SIGNALLED_IN_A_THREAD, str(trigger), anyio_backend]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, pass_fds=[trigger]) as agent:
+        os.close(trigger)
+        agent.stdin.write(lines(HELLO))
+        agent.stdin.flush()
+        assert gist(agent.stdout.readline()) == (0, "ok")
+        os.close(pull)
+        assert agent.wait(20) == 130

@@ -12,6 +12,7 @@ from typing import Literal
 import anyio
 
 from acpgen.rpc.agent import AgentSource, serve
+from acpgen.rpc.backend import current_backend
 from acpgen.rpc.errors import LimitError
 from acpgen.rpc.exits import contain_exits
 from acpgen.rpc.limits import Limits
@@ -83,7 +84,7 @@ def run_on_stdio(work: Callable[[Stdio], Awaitable[object]], backend: Literal["a
     async def main() -> None:
         whole_tracebacks.set(True)
         contain_exits()
-        token = anyio.lowlevel.current_token()
+        token, loop = anyio.lowlevel.current_token(), current_backend().loop
 
         def stop(number: int, frame: FrameType | None) -> None:
             # A signal handler runs even while user code blocks the loop, but may not touch the loop itself.
@@ -98,7 +99,13 @@ def run_on_stdio(work: Callable[[Stdio], Awaitable[object]], backend: Literal["a
         with anyio.CancelScope() as scope, ExitStack() as restore:
             if threading.current_thread() is threading.main_thread():
                 for number in _SIGNALS:
-                    restore.callback(signal.signal, number, signal.signal(number, stop))
+                    restore.callback(signal.signal, number, signal.getsignal(number))
+                    if loop is not None and sys.platform != "win32":
+                        # Only then does a signal wake an idle loop if it lands in another thread, or just before the
+                        # loop sleeps. trio and Windows see to that by themselves.
+                        loop.add_signal_handler(number, stop, number, None)
+                        restore.callback(loop.remove_signal_handler, number)
+                    signal.signal(number, stop)
             await work(transport)
 
     try:

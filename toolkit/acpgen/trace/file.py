@@ -31,7 +31,7 @@ Sender = Literal["client", "agent"]
 
 _MAX_TEXT = 2000
 _MAX_RUNS = 10_000
-_NOT_JSON = (ValueError, RecursionError)
+_NOT_JSON = (msgspec.DecodeError, ValueError, RecursionError)
 
 
 class Entry(msgspec.Struct, gc=False):
