@@ -38,6 +38,8 @@ class Visitor:
         delays = []
         while "id" not in (message := await self.receive()):
             assert message["params"]["sessionId"] == self.session
+            if message["params"]["update"].get("sessionUpdate") == "session_info_update":
+                continue  # The toolkit names a session after its first prompt.
             assert message["params"]["update"]["content"]["text"] == f"token {len(delays)} "
             delays.append(time.monotonic() - start - len(delays) * interval)
         assert (message["id"], message["result"]["stopReason"], len(delays)) == ("turn", "end_turn", count)
