@@ -433,3 +433,19 @@ async def test_a_slow_client_slows_the_agent(version):
         assert len(sent) < 60
         client.resume()
         assert [(await client.read())["params"]["update"]["used"] for _ in range(300)] == [*range(300)]
+
+
+@pytest.mark.parametrize("answer", [error(0, -32603, "Aborted"), result(0, stopReason="error")])
+async def test_a_v1_turn_that_fails_after_a_cancel_ends_as_cancelled(answer):
+    async with translating(2) as (client, agent):
+        endings = []
+        for number, cancels in enumerate([True, False], 1):
+            await client.send(prompt(number))
+            asked = await agent.read()
+            if cancels:
+                await client.send(cancel := notification("session/cancel", sessionId="s"))
+                assert await agent.read() == cancel
+            await agent.send(answer | {"id": asked["id"]})
+            ending = (await updates_until(client, 2, is_idle))[1]["params"]["update"]
+            endings.append((ending["stopReason"], "error" in ending))
+        assert endings == [("cancelled", False), ("error", True)]

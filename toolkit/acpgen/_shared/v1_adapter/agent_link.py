@@ -254,6 +254,9 @@ class V1AgentLink(AgentLink, v1.Client):
         except BaseException:
             session.end_turn(cancelled=False)
             raise
+        if session.cancelled and ending.stop_reason == "error":
+            # Some agents report the work that a cancel interrupted as a failure. In v2 that turn is cancelled.
+            ending.stop_reason, ending.error = "cancelled", None
         cut_off = session.end_turn(cancelled=session.cancelled or ending.stop_reason == "cancelled")
         await self._tell(request.session_id, *cut_off, ending)
 
