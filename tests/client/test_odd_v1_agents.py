@@ -118,3 +118,18 @@ async def test_a_cancel_that_nobody_asked_for_in_on_update_comes_out_of_the_turn
         await wire.say("Hello")
         with pytest.raises(UserCodeError, match="on_update raised CancelledError"):
             await running.end()
+
+
+@pytest.mark.parametrize("announced", [{}, {"_meta": {"terminal_info": {"terminal_id": "x"}}}])
+@pytest.mark.parametrize("last", [{}, {"content": []}, {"content": [{"type": "terminal", "terminalId": "x"}]}])
+async def test_a_terminal_that_only_meta_names_belongs_to_its_call(announced, last):
+    async with wired(1) as (wire, session):
+        running = await wire.begin(session)
+        await wire.tool("t", **announced)
+        for word in ("one", "two"):
+            output = {"terminal_output_delta": {"terminal_id": "x", "data": word}}
+            await wire.update("tool_call_update", toolCallId="t", _meta=output)
+        ending = {"terminal_exit": {"terminal_id": "x", "exit_code": 3}}
+        await wire.update("tool_call_update", toolCallId="t", status="completed", _meta=ending, **last)
+        [call] = (await running.end()).tool_calls
+    assert (call.output, call.exit_code) == ("onetwo", 3)

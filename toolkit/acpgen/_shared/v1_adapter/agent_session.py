@@ -49,6 +49,8 @@ class V1Session:
         """Where they work, since a diff may come later than its location."""
         self._earlier: set[str] = set()
         """Those of them that were left over from earlier turns."""
+        self._terminals: dict[str, v2.Terminal | None] = {}
+        """By tool call, the terminal that we added to its content, or None if the agent showed one there itself."""
 
     def family(self) -> list["V1Session"]:
         """This session, its parent, and so on."""
@@ -120,15 +122,29 @@ class V1Session:
             if call.tool_call_id in self._announced:  # It creates, so nothing is kept of the earlier call with its id.
                 reused = call.tool_call_id not in self._unfinished or call.tool_call_id in self._earlier
                 self._earlier.discard(call.tool_call_id)
+                self._terminals.pop(call.tool_call_id, None)
                 for name in update.__struct_fields__:
                     if getattr(update, name) is v2.UNSET:
                         setattr(update, name, None)
             self._announced.add(call.tool_call_id)
         self._follow(update, begins=isinstance(call, v1.ToolCall))
+        if isinstance(update.content, list):
+            if any(isinstance(item, v2.Terminal) for item in update.content):
+                self._terminals[call.tool_call_id] = None
+            elif added := self._terminals.get(call.tool_call_id):
+                update.content = [*update.content, added]
         if not call.meta or TERMINAL_KEYS.isdisjoint(call.meta):
             return [update]
         update.meta = {key: value for key, value in call.meta.items() if key not in TERMINAL_KEYS} or v2.UNSET
-        return [*terminal_updates(update, call.meta, self._context.agent_name, reused=reused), update]
+        reports = [*terminal_updates(update, call.meta, self._context.agent_name, reused=reused)]
+        if not reports or call.tool_call_id in self._terminals or reports[0].terminal_id == call.tool_call_id:
+            return [*reports, update]
+        # Only `_meta` ties this terminal to the call, and v2 says that with an item of the call's content.
+        item = self._terminals[call.tool_call_id] = v2.Terminal(terminal_id=reports[0].terminal_id)
+        if update.content is v2.UNSET and not isinstance(call, v1.ToolCall):
+            return [*reports, v2.ToolCallContentChunk(tool_call_id=call.tool_call_id, content=item), update]
+        update.content = [*(update.content or ()), item]
+        return [*reports, update]
 
     def _locate(self, call: v1.ToolCall | v1.ToolCallUpdateFields) -> None:
         if call.locations:

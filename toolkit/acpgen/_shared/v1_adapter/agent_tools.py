@@ -98,7 +98,7 @@ def restore_unlisted(call: v1.ToolCall | v1.ToolCallUpdate, update: v2.ToolCallU
 
 def terminal_updates(
     call: v2.ToolCallUpdate, meta: Mapping[str, Any], agent_name: str, *, reused: bool
-) -> Iterator[v2.SessionUpdate]:
+) -> Iterator[v2.TerminalUpdate | v2.TerminalOutputChunk]:
     """Claude and Codex report a command's output and exit in a tool call's `_meta`. This gives them as updates."""
     for key in ("terminal_info", "terminal_output", "terminal_output_delta", "terminal_exit"):
         if not isinstance(report := meta.get(key), dict):
@@ -122,7 +122,7 @@ def terminal_updates(
             yield output_update(terminal_id, text.encode(), whole=whole)
 
 
-def output_update(terminal_id: str, output: bytes, *, whole: bool) -> v2.SessionUpdate:
+def output_update(terminal_id: str, output: bytes, *, whole: bool) -> v2.TerminalUpdate | v2.TerminalOutputChunk:
     """An update that replaces a terminal's output, or adds to it."""
     data = binascii.b2a_base64(output, newline=False).decode()
     if whole:
