@@ -205,3 +205,9 @@ def test_the_demo_on_stdio():
     with Program("demo") as editor:
         editor.call(0, "initialize", protocolVersion=1)
         say_hello(editor)
+
+
+def test_options_after_a_python_agent_are_named_as_the_cause():
+    done = acpgen("serve", "my_package.main:agent", "--listen", "localhost:0")
+    assert done.returncode == 2
+    assert b"Put options before my_package.main:agent" in done.stderr

@@ -80,7 +80,9 @@ def command(
     address, context = network.parse_address(listen), _tls(tls_cert, tls_key)
     given = network.take_token()
     made = None if given or no_token else network.new_token()
-    in_process = len(argv) == 1 and re.fullmatch(r"[\w.]+:[\w.]+", argv[0])
+    in_process = re.fullmatch(r"[\w.]+:[\w.]+", argv[0]) and (len(argv) == 1 or not shutil.which(argv[0]))
+    if in_process and len(argv) > 1:
+        raise click.UsageError(f"Put options before {argv[0]}: nothing may follow MODULE:AGENT")
     if in_process and env:
         raise click.UsageError("--env is for a command; MODULE:AGENT shares this process's environment")
     if max_connections:
