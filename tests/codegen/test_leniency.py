@@ -125,3 +125,18 @@ def test_every_stand_in_names_a_required_member():
         for name, members in section.items():
             assert hasattr(v1, name)
             assert members.keys() <= required
+
+
+@pytest.mark.parametrize("servers", [{}, {"mcpServers": None}])
+@pytest.mark.parametrize(("name", "more"), [("NewSessionRequest", {}), ("LoadSessionRequest", {"sessionId": "s"})])
+def test_a_session_opens_without_a_list_of_mcp_servers(package, name, more, servers):
+    assert codec.decode(json.dumps({"cwd": "/"} | more | servers), getattr(package, name)).mcp_servers == []
+
+
+def test_an_invalid_item_that_is_left_out_of_a_list_is_logged(package, caplog):
+    listed = {"sessions": [{"sessionId": "SECRET"}, {"sessionId": "s", "cwd": "/"}]}
+    assert [each.session_id for each in codec.decode(json.dumps(listed), package.ListSessionsResponse).sessions] == [
+        "s"
+    ]
+    assert "left 1 invalid item(s) out of a received ListSessionsResponse.sessions" in caplog.text
+    assert "SECRET" not in caplog.text

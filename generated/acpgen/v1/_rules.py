@@ -315,6 +315,7 @@ RULES: Final[dict[type, Rules]] = {
     LoadSessionRequest: Rules(
         default_on_error=("_meta",),
         default_on_null=("mcpServers", "additionalDirectories"),
+        fallbacks={"mcpServers": []},
         skip_unknown_items=("mcpServers",),
     ),
     LoadSessionResponse: Rules(
@@ -334,6 +335,7 @@ RULES: Final[dict[type, Rules]] = {
     NewSessionRequest: Rules(
         default_on_error=("_meta",),
         default_on_null=("mcpServers", "additionalDirectories"),
+        fallbacks={"mcpServers": []},
         skip_unknown_items=("mcpServers",),
     ),
     NewSessionResponse: Rules(

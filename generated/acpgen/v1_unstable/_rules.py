@@ -403,6 +403,7 @@ RULES: Final[dict[type, Rules]] = {
     LoadSessionRequest: Rules(
         default_on_error=("_meta",),
         default_on_null=("mcpServers", "additionalDirectories", "configOptions"),
+        fallbacks={"mcpServers": []},
         skip_unknown_items=("mcpServers",),
     ),
     LoadSessionResponse: Rules(
@@ -427,6 +428,7 @@ RULES: Final[dict[type, Rules]] = {
     NewSessionRequest: Rules(
         default_on_error=("_meta",),
         default_on_null=("mcpServers", "additionalDirectories", "configOptions"),
+        fallbacks={"mcpServers": []},
         skip_unknown_items=("mcpServers",),
     ),
     NewSessionResponse: Rules(

@@ -63,13 +63,13 @@ def default_on_unknown(inner: Reader, fallback: Any, place: str) -> Reader:
     return read
 
 
-def report_skipped(inner: Reader, place: str) -> Reader:
+def report_skipped(inner: Reader, what: str, place: str) -> Reader:
     """Log when a list goes without some of its items, since the user may be waiting for them."""
 
     def read(value: Any) -> Any:
         items = inner(value)
         if items is not None and (skipped := len(value) - len(items)):
-            _log.warning("left %d item(s) of an unknown kind out of a received %s", skipped, place)
+            _log.warning("left %d %s out of a received %s", skipped, what, place)
         return items
 
     return read

@@ -271,14 +271,18 @@ class _Object:
         if self.strict:
             return _not_null(reader(hint, True)) if wire in rules.not_null else reader(hint, True)
         read, empty = reader(hint, False, (DecodeError,) * (wire in rules.skip_invalid_items)), _empty(hint)
+        place = f"{self.cls.__name__}.{wire}"
         if wire in rules.skip_unknown_items:
-            read = _repairs.report_skipped(reader(hint, False, (UnknownVariant,)), f"{self.cls.__name__}.{wire}")
+            read = _repairs.report_skipped(reader(hint, False, (UnknownVariant,)), "item(s) of an unknown kind", place)
+        elif wire in rules.skip_invalid_items and self.cls.__name__.endswith("Response"):
+            # Someone asked for this list. Updates are not reported, as a stream of them would flood the log.
+            read = _repairs.report_skipped(read, "invalid item(s)", place)
         if wire in rules.default_on_null and empty:
             read = _repairs.default_on_null(read, empty)
         if wire in rules.default_on_error and (fallback := empty if required else lambda: _OMITTED):
             read = _repairs.default_on_error(read, fallback)
         if wire in rules.fallbacks:
-            read = _repairs.default_on_unknown(read, rules.fallbacks[wire], f"{self.cls.__name__}.{wire}")
+            read = _repairs.default_on_unknown(read, rules.fallbacks[wire], place)
         return read
 
     def read(self, value: Any) -> Any:
