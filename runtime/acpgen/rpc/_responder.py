@@ -49,6 +49,8 @@ class Responder:
         """Sees each request first. It may give the route, or raise the error to answer with."""
         self.fallback: Callable[[Envelope], Route | None] = lambda message: None
         """May give the route for a request or notification that has none."""
+        self.on_withdrawn: Callable[[Envelope], None] | None = None
+        """Sees each request that was cancelled before its handler started, when that would have. It must not raise."""
 
     def route_to(self, version: int, routes: Iterable[Route], on_undecodable: OnUndecodable) -> None:
         self._version, self._on_undecodable = version, on_undecodable
@@ -98,6 +100,8 @@ class Responder:
             finally:
                 if not request.answered:
                     self.answer_cancelled(request)
+        elif self.on_withdrawn is not None:
+            self.on_withdrawn(message)
         # A block serves only until it fails or is cancelled, so what is left then gets a new one.
         while (request.batch is not None or request.hooks) and not request.stopped:
             try:

@@ -1,6 +1,7 @@
 """One connection's agent: its answer to each v2 request. The v1 adapter puts the same object before a v1 client."""
 
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,7 +19,8 @@ from acpgen.agent._sessions import EverywhereOpen, Sessions
 from acpgen.agent._sign_in import SignIn
 from acpgen.agent.store import SessionNotFound, Store
 from acpgen.rpc import codec
-from acpgen.rpc.errors import lone
+from acpgen.rpc.envelope import Envelope, body
+from acpgen.rpc.errors import AcpError, lone
 from acpgen.rpc.handler import Route
 from acpgen.rpc.incoming import after_response, raw_params
 
@@ -46,6 +48,8 @@ class AgentConnection:
         self._peer = Peer(link, declared)
         self._sign_in = SignIn(declared, self._peer)
         self._sessions = Sessions(declared, link, self._peer, store, everywhere)
+        if link.version > 1:
+            link.connection.responder.on_withdrawn = self._withdrawn
 
     def routes(self) -> list[Route]:
         """A method that the pinned schema lacks is left out, and so is its capability."""
@@ -204,6 +208,14 @@ class AgentConnection:
             if type(block) is v2.OtherContentBlock and not self._declared.additions.has_variant(block):
                 raise invalid("the prompt holds content of a type that the agent does not support")
         return await opened.prompts.accept(params, then)
+
+    def _withdrawn(self, message: Envelope) -> None:
+        """A retry that is cancelled before it starts must still take the prompt that it repeats with it."""
+        if message.method == "session/prompt":
+            with suppress(AcpError):
+                method = self._declared.additions.method(v2.methods.SESSION_PROMPT)
+                params = method.decode_params(body(message.params))
+                self._sessions.active(params.session_id).prompts.withdraw(params)
 
     async def _cancel(self, params: v2.CancelSessionNotification) -> None:
         try:

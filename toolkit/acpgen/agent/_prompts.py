@@ -90,6 +90,13 @@ class Prompts:
         for prompt in self._queue:
             prompt.cancel()
 
+    def withdraw(self, retry: v2.PromptRequest) -> None:
+        """Stop the prompt that a cancelled request repeats, unless it has been accepted."""
+        key = retry.idempotency_key
+        first = next((each for each in self._queue if key is not None and each.params.idempotency_key == key), None)
+        if first and first.answer is None and first.params.prompt == retry.prompt:
+            first.cancel()
+
     def abandon(self) -> None:
         """Forget turns that will never start, as their connection has ended."""
         for prompt in self._queue[:]:
