@@ -73,7 +73,7 @@ def test_a_chat_in_a_terminal(protocol):
         tty.type("quota\n")
         tty.until("(?s)The turn failed.*quota exceeded.*> ")
         tty.type("evil\n")
-        tty.until(r"(?s)\ba\r.*x0dover.*> ")
+        tty.until(r"(?s)(\b|\[2K)a\r.*x0dover.*> ")  # A line may begin by erasing the one before it.
         tty.type("\x04")
         assert tty.process.wait() == 0
         assert not {"\x1b", "\x9b", "\x07"} & set(OUR_ESCAPES.sub("", tty.shown.decode()))
