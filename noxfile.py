@@ -94,7 +94,8 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
-    session.run("mypy", "--platform", "win32", "--cache-dir", ".mypy_cache/win32")
+    for platform in ("win32", "darwin"):
+        session.run("mypy", "--platform", platform, "--cache-dir", f".mypy_cache/{platform}")
     session.run("pyright")
     session.run("lint-imports")
     pytest(session, "-m", "pyright")
@@ -178,6 +179,6 @@ def stress(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Measure beside the official SDKs and print ratios. Needs Node and Linux."""
+    """Measure beside the official SDKs and print ratios. Needs Node 22 and Linux."""
     install_peers(session)
     session.run("python", "-m", "benchmarks", *session.posargs)

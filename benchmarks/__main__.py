@@ -22,7 +22,7 @@ SUITES = {
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default")
-parser.add_argument("--rounds", type=int, default=5, help="samples behind each median")
+parser.add_argument("--rounds", type=int, default=3, help="samples behind each median")
 parser.add_argument("--write", action="store_true", help="put the tables and the chart into docs/performance.md")
 options = parser.parse_args()
 if unknown := set(options.suites) - set(SUITES):

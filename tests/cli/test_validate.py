@@ -57,7 +57,7 @@ def test_a_sound_conversation():
         ([PROMPT], "batches are not supported"),
         (b"Starting up...", "not valid JSON"),
         (b'{"jsonrpc":"2.0","method":"_x","params":"\xff"}', "not valid UTF-8"),
-        (b"[" * 100_000, "nested too deeply"),
+        (b"[" * 2_000_000, "nested too deeply"),
         (notification("\x1b[2J\n"), r"\x1b[2J\n: v1 has no such method"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -31,7 +31,9 @@ async def test_an_agent_on_an_official_sdk(peer, version):
     async with connect([*PEERS[peer], str(version)], permissions=allow_all, strict=True) as agent:
         session = await agent.new_session()
         turn = await session.prompt("één 🙂")
-        assert (agent.protocol, turn.text, turn.stop_reason) == (version, "één🙂yes", "end_turn")
+        # In v1 the permission request names a tool call, which stands between the two texts.
+        text = "één🙂\n\nyes" if version == 1 else "één🙂yes"
+        assert (agent.protocol, turn.text, turn.stop_reason) == (version, text, "end_turn")
         updates = [update async for update in session.stream("a b")]
         assert [update.content for update in updates] == [v2.TextContent(text=text) for text in ("a", "b", "yes")]
 
