@@ -134,7 +134,7 @@ def test_the_wheel_and_sdist(tmp_path):
     assert metadata["Requires-Python"] == ">=3.11"
     assert metadata["Summary"] and "acpgen" in metadata.get_payload()
     needs = [need for need in metadata.get_all("Requires-Dist") if "extra ==" not in need]
-    assert [need.split("<")[0].split(">")[0] for need in needs] == ["anyio", "click", "msgspec", "rapidfuzz"]
+    assert [need.split("<")[0].split(">")[0] for need in needs] == ["anyio", "click", "msgspec", "rapidfuzz", "rich"]
 
     user = Environment(tmp_path)
     user.install(wheel)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 import tempfile
+from contextlib import closing
 
 from tests.programs import environment
 
@@ -66,8 +67,8 @@ async def child_process():
 
 
 async def in_this_process():
-    with tempfile.TemporaryDirectory() as folder:
-        async with connect(make_agent(store=SqlStore(f"{folder}/sessions.db")), permissions=allow_all) as agent:
+    with tempfile.TemporaryDirectory() as folder, closing(SqlStore(f"{folder}/sessions.db")) as store:
+        async with connect(make_agent(store=store), permissions=allow_all) as agent:
             await converse(agent)
     async with testing.connect(testing.ScriptedAgent(["Scripted"])) as agent:
         assert (await (await agent.new_session()).prompt("Hi")).text == "Scripted"

@@ -16,7 +16,8 @@ from typing import Any
 import atheris
 
 with atheris.instrument_imports(include=["acpgen"], enable_loader_override=False):
-    from acpgen.rpc import DecodeError, codec, envelope, foreign, negotiation, tolerant  # noqa: F401
+    from acpgen.codec import _foreign, _tolerant  # noqa: F401 (They are otherwise imported later, uninstrumented.)
+    from acpgen.rpc import DecodeError, codec, envelope
     from acpgen.rpc.framing import LineReader
     from acpgen.rpc.log import failures
     from acpgen.transports.http_wire import peek
