@@ -107,7 +107,9 @@ class Peer:
 
     async def answer(self, message):
         params, result = plain(message.params), {"protocolVersion": 1}
-        if message.method == "fs/read_text_file":
+        if message.method == "session/new":
+            result = {"sessionId": "s1"}
+        elif message.method == "fs/read_text_file":
             self.seen, result = self.seen + 1, {"content": self.content}
         elif message.method == "session/prompt":
             await self.work(params["kind"], params["text"] * params["repeat"], params["count"])
